@@ -1,0 +1,68 @@
+"""The file format of saved objects: a zip of one JSON header and .npy arrays. See docs/formats.md."""
+
+import contextlib
+import io
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastens._checks import Array, require_memory
+from fastens._files import PathLike, write_atomically
+from fastens._version import __version__
+
+FORMAT_VERSION = 1
+_HEADER = "header.json"
+
+
+def write_archive(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    stamp = {"format": "fastens", "version": FORMAT_VERSION, "written_by": __version__, "kind": kind}
+    text = json.dumps(stamp | dict(header), indent=1, allow_nan=False)
+    with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), text)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), version=(1, 0), allow_pickle=False)
+
+
+@contextlib.contextmanager
+def read_archive(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
+    """Yields the header and the arrays. Whatever goes wrong in making sense of them becomes a ValueError."""
+    with open(os.fspath(path), "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                require_memory(2 * sum(member.file_size for member in archive.infolist()), "the file")
+                header = _read_header(archive)
+                names = [name for name in archive.namelist() if name != _HEADER]
+                arrays = {name.removesuffix(".npy"): _parse_array(archive.read(name)) for name in names}
+            yield header, arrays
+        except zipfile.BadZipFile as error:
+            raise ValueError(f"cannot load {path}: it is truncated, damaged or not a fastens file ({error})") from None
+        except Exception as error:
+            reason = error if isinstance(error, ValueError) else f"its content is inconsistent ({error!r})"
+            raise ValueError(f"cannot load {path}: {reason}") from error
+
+
+def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    header = json.loads(archive.read(_HEADER)) if _HEADER in archive.namelist() else None
+    if not isinstance(header, dict) or header.get("format") != "fastens":
+        raise ValueError("it is not a fastens file")
+    if header["version"] > FORMAT_VERSION:
+        raise ValueError(f"it has format version {header['version']}, from a newer fastens; upgrade to open it")
+    if header["version"] != FORMAT_VERSION:
+        raise ValueError(f"there is no format version {header['version']}")
+    return header
+
+
+def _parse_array(content: bytes) -> Array:
+    """Unlike `numpy.load`, this allocates nothing on the word of the array's header."""
+    buffer = io.BytesIO(content)
+    np.lib.format.read_magic(buffer)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(buffer)
+    if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != len(content) - buffer.tell():
+        raise ValueError("an array is not numeric, or has the wrong length")
+    return np.frombuffer(content, dtype, offset=buffer.tell()).reshape(shape, order="F" if fortran else "C")

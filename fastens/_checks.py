@@ -1,0 +1,166 @@
+"""Validation at the boundary. Kernels trust what has passed through here."""
+
+import contextlib
+import math
+import numbers
+import os
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Names = tuple[str, ...] | None
+
+LIMIT = 1e100
+"""The largest magnitude of a feature or reward: sums of squares, divided by λ, must stay finite."""
+
+
+def integer(value: Any, name: str, *, low: int = 1, high: int = 2**62) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r:.40}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be {f'at least {low}' if int(value) < low else f'at most {high}'}, not {value}")
+    return int(value)
+
+
+def number(value: Any, name: str, *, low: float = 0.0, high: float = LIMIT, open_low: bool = False) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r:.40}")
+    plain: Any = value.item() if isinstance(value, np.generic) else value
+    if not low <= plain <= high or (open_low and plain == low):
+        raise ValueError(f"{name} must be in {'(' if open_low else '['}{low:g}, {high:g}], not {value}")
+    return float(plain)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r:.40}")
+    return bool(value)
+
+
+def choice(value: Any, name: str, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r:.40}")
+    return str(value)
+
+
+def numeric(values: Any, name: str) -> Array:
+    """Real numbers of any dtype, not copied if they are already an array."""
+    if hasattr(values, "toarray"):
+        require_memory(8 * math.prod(values.shape), f"{name}, made dense,")
+        values = values.toarray()
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries")
+    try:
+        array = np.asarray(values)
+        if array.dtype == object and all(isinstance(item, numbers.Real | np.bool_) for item in array.flat):
+            array = array.astype(np.float64)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers only, not {type(values).__name__} of {array.dtype}")
+    return array
+
+
+def floats(values: Any, name: str, *shapes: tuple[int | None, ...], limit: float = LIMIT) -> Array:
+    """A finite, writable, C-contiguous float64 array of one of `shapes` (None is any length); maybe no copy."""
+    array = numeric(values, name)
+    require_shape(array, name, *shapes)
+    require_memory(8 * array.size, name)
+    if array.dtype != np.float64 or not array.flags.carray:
+        with np.errstate(over="ignore"):
+            array = np.array(array, dtype=np.float64, order="C")
+    require_finite(array, name, limit)
+    return array
+
+
+def require_shape(array: Array, name: str, *shapes: tuple[int | None, ...]) -> None:
+    for shape in shapes:
+        if len(shape) == array.ndim and all(n in (None, k) for n, k in zip(shape, array.shape, strict=True)):
+            return
+    wanted = " or ".join(str(shape).replace("None", "any") for shape in shapes)
+    raise ValueError(f"{name} must have shape {wanted}, not {array.shape}")
+
+
+def require_finite(array: Array, name: str, limit: float = LIMIT) -> float:
+    """Returns the largest magnitude."""
+    limit = min(limit, sys.float_info.max)
+    magnitude = max(-float(array.min()), float(array.max())) if array.size else 0.0
+    if not magnitude <= limit:
+        where = tuple(np.argwhere(~(np.abs(array, dtype=np.float64) <= limit))[0])
+        place = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column", "entry"), where, strict=False))
+        raise ValueError(
+            f"{name} must be finite and at most {limit:g} in magnitude, but {place or 'it'} is {array[where]}"
+        )
+    return magnitude
+
+
+def mask_of(mask: Any, count: int, *, at_least: int = 1, rows: int | None = None) -> Array:
+    """A boolean array that is True where an action is allowed; a batch of `rows` may have one mask each."""
+    array = np.array(mask, order="C")
+    if array.dtype != np.bool_:
+        raise TypeError(f"mask must be boolean, True where an action is allowed, not {array.dtype}")
+    require_shape(array, "mask", (count,), *([] if rows is None else [(rows, count)]))
+    allowed = np.count_nonzero(array) if array.ndim == 1 else array.sum(axis=1).min(initial=at_least)
+    if allowed < at_least:
+        raise ValueError(f"mask allows {allowed} actions, but at least {at_least} must be allowed")
+    return array
+
+
+def column_names(values: Any) -> Names:
+    """The text labels of a DataFrame's columns or a Series' entries."""
+    if not hasattr(values, "iloc"):
+        return None
+    names = tuple(values.columns if values.ndim == 2 else values.index)
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def align(values: Any, name: str, expected: Names) -> tuple[Any, Names]:
+    """Put labelled columns in the `expected` order. Also returns the order to expect from now on."""
+    names = column_names(values)
+    if names is None or expected is None or names == expected:
+        return values, expected or names
+    if sorted(names) != sorted(expected) or len(set(names)) < len(names):
+        raise ValueError(f"{name} has the columns {list(names)}, but {list(expected)} are expected")
+    return values[list(expected)], expected
+
+
+def seed_key(seed: Any) -> int:
+    """The 63 bits from which all of an object's streams derive."""
+    try:
+        return int(np.random.default_rng(seed).integers(2**63))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"seed must be something numpy.random.default_rng takes: {error}") from None
+
+
+def thread_count(n_jobs: Any) -> int:
+    """None and -1 mean every core that this process may use."""
+    if n_jobs is None or (isinstance(n_jobs, numbers.Integral) and n_jobs == -1):
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return integer(n_jobs, "n_jobs", high=1024)
+
+
+def require_memory(size: float, what: str) -> None:
+    """Refuse an allocation that would fail, or have the process killed later."""
+    if size > 2**26 and size > (available := _memory_limit()):
+        raise ValueError(f"{what} needs {size / 1e9:.3g} GB of memory, but the limit is {available / 1e9:.3g} GB")
+
+
+def _memory_limit() -> int:
+    limits = [2**46]
+    if sys.platform != "win32":
+        import resource
+
+        page = os.sysconf("SC_PAGE_SIZE")
+        limits.append(page * os.sysconf("SC_PHYS_PAGES"))
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            with contextlib.suppress(OSError):
+                cap -= page * int(Path("/proc/self/statm").read_text().split()[0])
+            limits.append(cap)
+    return min(limits)

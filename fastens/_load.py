@@ -1,0 +1,29 @@
+"""`load`: open whatever `save` wrote."""
+
+from typing import Any
+
+from fastens._archive import read_archive
+from fastens._files import PathLike
+from fastens.experiments._compare import Comparison
+from fastens.policies._per_arm import per_arm_from_header
+from fastens.policies._policy import build_policy
+from fastens.simulation._result import Result
+
+
+def load(path: PathLike) -> Any:
+    """The policy, `PerArm`, `Result` or `Comparison` in a file. It runs no code from the file.
+
+    A truncated, inconsistent, foreign or newer file raises ValueError.
+    """
+    with read_archive(path) as (header, arrays):
+        match header["kind"]:
+            case "policy":
+                return build_policy(header["policy"], header["dim"], header["options"])._load(header, arrays)
+            case "per-arm":
+                return per_arm_from_header(header)._load(header, arrays)
+            case "result":
+                return Result._from_contents(header, arrays)
+            case "comparison":
+                return Comparison._from_contents(header, arrays)
+            case other:
+                raise ValueError(f"it holds a {other!r}, which load does not open")

@@ -1,0 +1,154 @@
+"""How Numba sees a `State`: a bare pointer, with fields at fixed slots and compiled methods."""
+
+import functools
+import hashlib
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.dispatcher import Dispatcher
+from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
+from numba.core.typing import templates
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.np.arrayobj import populate_array
+
+from fastens._jit import is_own
+
+_WORD = ir.IntType(64)
+
+
+class Field(NamedTuple):
+    """A slot holds a number, or locates an array (its shape follows) or another state.
+
+    The location is an address if the field is shared, and otherwise a distance in bytes from slot 0.
+    """
+
+    slot: int
+    type: Any
+    shared: bool
+
+
+class StateType(types.Type):
+    def __init__(self, cls: type, fields: tuple[tuple[str, Field], ...]) -> None:
+        self.cls, self.fields, self._key = cls, dict(fields), (cls, fields)
+        self.cacheable = is_own(cls) and all(getattr(f.type, "cacheable", True) for _, f in fields)
+        layout = repr([cls.__module__, *((name, str(f.type), f.shared) for name, f in fields)])
+        super().__init__(f"{cls.__name__}_{hashlib.sha256(layout.encode()).hexdigest()[:12]}")
+
+    @property
+    def key(self) -> Any:
+        return self._key
+
+
+state_type = functools.cache(StateType)
+register_model(StateType)(models.OpaqueModel)
+
+
+@unbox(StateType)
+def _unbox(state_type: StateType, state: Any, c: Any) -> NativeValue:
+    number = c.pyapi.number_long(state)
+    address = c.pyapi.long_as_voidptr(number)
+    c.pyapi.decref(number)
+    return NativeValue(address, is_error=c.pyapi.c_api_error())
+
+
+@templates.infer_getattr
+class _Attributes(templates.AttributeTemplate):
+    key = StateType
+
+    def generic_resolve(self, state: StateType, name: str) -> Any:
+        if name in state.fields:
+            return state.fields[name].type
+        method = getattr(state.cls, name, None)
+        return types.BoundFunction(_method_template(method), state) if isinstance(method, Dispatcher) else None
+
+
+@functools.cache
+def _method_template(method: Dispatcher) -> type:
+    class Method(templates.AbstractTemplate):
+        key = method
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            signature = types.Dispatcher(method).get_call_type(self.context, (self.this, *args), kws)
+            return signature.as_method()
+
+    @lower_builtin(method, StateType, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = method.overloads[tuple(signature.args)]
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, result.signature, args)
+
+    return Method
+
+
+def _slot(builder: Any, state: Any, slot: int, pointee: Any = _WORD) -> Any:
+    return builder.bitcast(builder.gep(state, [_WORD(8 * slot)]), pointee.as_pointer())
+
+
+@lower_getattr_generic(StateType)
+def _get(context: Any, builder: Any, state_type: StateType, state: Any, name: str) -> Any:
+    slot, kind, shared = state_type.fields[name]
+    if isinstance(kind, types.Number):
+        return builder.load(_slot(builder, state, slot, context.get_data_type(kind)))
+    location = builder.load(_slot(builder, state, slot))
+    address = builder.inttoptr(location, state.type) if shared else builder.gep(state, [location])
+    if isinstance(kind, StateType):
+        return address
+    shape = [builder.load(_slot(builder, state, slot + 1 + axis)) for axis in range(kind.ndim)]
+    item = context.get_data_type(kind.dtype)
+    strides = [_WORD(context.get_abi_sizeof(item))]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(kind)(context, builder)
+    populate_array(array, builder.bitcast(address, item.as_pointer()), shape, strides, strides[-1], None)
+    return array._getvalue()
+
+
+@lower_setattr_generic(StateType)
+def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    (state_type, value_type), (state, value) = signature.args, args
+    slot, kind, _ = state_type.fields[name]
+    if not isinstance(kind, types.Number):
+        raise TypeError(f"{name} is not a number: write to its elements instead")
+    value = context.cast(builder, value, value_type, kind)
+    builder.store(value, _slot(builder, state, slot, value.type))
+
+
+@intrinsic(prefer_literal=True)
+def borrow(typing_context: Any, state: Any, name: Any, array: Any) -> Any:
+    """Point a shared field at a C-contiguous array, which must outlive the field's use."""
+    if not isinstance(name, types.StringLiteral) or not isinstance(array, types.Array):
+        return None
+    slot, kind, shared = state.fields[name.literal_value]
+    if not shared or array.copy(readonly=False) != kind:
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        source = context.make_array(array)(context, builder, args[2])
+        words = [builder.ptrtoint(source.data, _WORD), *cgutils.unpack_tuple(builder, source.shape)]
+        for offset, word in enumerate(words):
+            builder.store(word, _slot(builder, args[0], slot + offset))
+
+    return types.void(state, name, array), generate
+
+
+@intrinsic
+def sibling(typing_context: Any, state: Any, distance: Any) -> Any:
+    """The state of the same type that lies `distance` bytes further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(builder.add(builder.ptrtoint(args[0], _WORD), args[1]), args[0].type)
+
+    return templates.signature(state, state, types.int64), generate
+
+
+@intrinsic
+def call_address(typing_context: Any, address: Any, source: Any, target: Any) -> Any:
+    """Call the C function `int64 (double *, double *)` at `address` with the data of two arrays."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = [context.make_array(source)(context, builder, array).data for array in args[1:]]
+        kind = ir.FunctionType(_WORD, [pointer.type for pointer in data])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), data)
+
+    return types.int64(types.int64, source, target), generate

@@ -1,0 +1,1 @@
+"""Action sets. Their public names are exported by `fastens`."""

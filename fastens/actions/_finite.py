@@ -1,0 +1,236 @@
+"""Finite action sets."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from fastens import _checks as check
+from fastens._checks import Array
+from fastens._jit import compiled
+from fastens._state import memory, rows, stack
+from fastens.actions._base import ActionSet, Queries, answer_all
+from fastens.actions._leaders import NO_MASK
+from fastens.actions._scan import Rows
+from fastens.actions._screen import BLOCK, MAX_DIM, Screen
+from fastens.actions._search import Search
+from fastens.kernels._simd import padded
+
+_SCREEN_FROM = 192  # rows; below this, preparing the query costs more than the screen saves
+_SHARE_FROM = 2**19  # bytes of codes; below this they stay in the cache between passes anyway
+_GROUP = 16
+_tokens = itertools.count(1)
+
+
+class FiniteActions(ActionSet):
+    """A catalogue of K actions, prepared once for exact maximisation and safe to share among threads.
+
+    `features` is a (K, d) array, list, DataFrame or sparse matrix. It is copied unless `copy=False`, which
+    uses a C-contiguous float64 or float32 array, memory-mapped or not, where it lies; do not edit it then.
+    """
+
+    _widths_searchable = True
+
+    def __init__(self, features: Any, *, copy: bool = True) -> None:
+        self._names = check.column_names(features)
+        array = check.numeric(features, "features")
+        check.require_shape(array, "features", (None, None))
+        if 0 in array.shape:
+            raise ValueError(f"features must have at least one row and one column, not shape {array.shape}")
+        dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
+        if check.flag(copy, "copy"):
+            check.require_memory(array.size * (dtype.itemsize + 2), "features")
+            with np.errstate(over="ignore"):
+                array = np.array(array, dtype=dtype, order="C")
+        elif array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
+            raise ValueError("copy=False needs features that are a C-contiguous float64 or float32 array")
+        self._magnitude = check.require_finite(array, "features", 1e150)
+        self._features = array.view()
+        self._features.flags.writeable = False
+        self.dim = array.shape[1]
+        screened = len(array) >= _SCREEN_FROM and self.dim <= MAX_DIM
+        self._screen = Screen(array) if screened else None
+        self._lockstep = _GROUP if array.size >= _SHARE_FROM else 1
+        self._token = next(_tokens)
+        self._blanks: dict[bool, Search] = {}  # copying one is far quicker than building one
+        self._idle: dict[int, list[Search]] = {}
+
+    @property
+    def features(self) -> Array:
+        """The (K, d) features, read-only."""
+        return self._features
+
+    @property
+    def state(self) -> Any:
+        """A new search of this catalogue, for `policy.state.select_from` in one thread's compiled code."""
+        return self._chooser()
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+    def __repr__(self) -> str:
+        return f"FiniteActions({len(self)} actions, dim={self.dim})"
+
+    def __reduce__(self) -> Any:
+        return _rebuild, (self._features, self._names)
+
+    def argmax(self, theta: Any, *, mask: Any = None, n_jobs: int | None = 1) -> Any:
+        """The index with the largest float64 ⟨x, θ⟩, the lowest among equals; an array of them for a batch.
+
+        `mask` is True where an action is allowed. `n_jobs` threads split a very large catalogue.
+        """
+        best = self.rank(theta, 1, mask=mask, n_jobs=n_jobs)
+        return int(best[0]) if best.ndim == 1 else best[:, 0]
+
+    def rank(self, theta: Any, k: int, *, mask: Any = None, n_jobs: int | None = 1) -> Array:
+        """The k indices with the largest ⟨x, θ⟩, best first; a row of them for each query of a batch."""
+        theta = check.align(theta, "theta", self._names)[0]
+        given = check.floats(theta, "theta", (self.dim,), (None, self.dim), limit=math.inf)
+        k, threads = check.integer(k, "k", high=len(self)), check.thread_count(n_jobs)
+        allowed = self._allowed(mask, k)
+        queries = self._within_range(given.reshape(-1, self.dim))
+        if threads > 1 and self._features.size >= 16 * _SHARE_FROM:
+            best = self._rank_in_parts(queries, k, allowed, threads)
+        else:
+            best = self._top(Queries(queries), len(queries), k, allowed)
+        return best[0] if given.ndim == 1 else best
+
+    def _extremes(self, theta: Array) -> tuple[float, float]:
+        low, high = self._features[self.argmax(np.stack([-theta, theta]))] @ theta
+        return low, high
+
+    def _allowed(self, mask: Any, k: int = 1) -> Array:
+        return NO_MASK if mask is None else check.mask_of(mask, len(self), at_least=k)
+
+    def _within_range(self, queries: Array) -> Array:
+        """Scale by powers of two, which is exact, any query whose scores would overflow or underflow."""
+        exponents = np.frexp(np.abs(queries).max(axis=1))[1]
+        reach = math.frexp(self._magnitude)[1]
+        wanted = exponents.clip(-400 - reach, min(1020, 980 - reach))
+        return np.ldexp(queries, (wanted - exponents)[:, None])
+
+    def _chooser(self, size: int = 1, *, shortlist: bool = True) -> Search:
+        blank = self._blanks.get(shortlist) if size == 1 else None
+        if blank is None:
+            blank = Search(self._features, self._screen, size=size, token=self._token, shortlist=shortlist)
+            if size == 1:
+                self._blanks[shortlist] = blank
+        return blank.copy()
+
+    @contextlib.contextmanager
+    def _search(self, size: int) -> Iterator[Search]:
+        """Lend a search that remembers earlier queries. Taking it from a list is atomic, so needs no lock."""
+        if len(self._idle) > 4:
+            self._idle.clear()
+        idle = self._idle.setdefault(size, [])
+        try:
+            search = idle.pop()
+        except IndexError:
+            search = self._chooser(size)
+        yield search
+        idle.append(search)
+
+    def _top(self, asker: Any, count: int, k: int, mask: Array) -> Array:
+        check.require_memory(8 * count * k, "size")
+        out = np.zeros((count, k), np.int64)
+        if count > 1 and self._lockstep > 1:
+            _answer_together(asker, self._chooser(k, shortlist=False), mask, out)
+        else:
+            with self._search(k) as search:
+                search.restrict(mask)
+                answer_all(asker, search, 1, 0, out)
+        return out
+
+    def _rank_in_parts(self, queries: Array, k: int, mask: Array, threads: int) -> Array:
+        span = padded(-(-len(self) // threads), BLOCK)
+
+        def best_of_part(first: int) -> Array:
+            last = min(first + span, len(self))
+            found = min(k, int(mask[first:last].sum()) if mask.size else last - first)
+            out = np.zeros((len(queries), found), np.int64)
+            if out.size:
+                search = self._chooser(found, shortlist=False)
+                search.first, search.last = first, last
+                _answer_together(Queries(queries), search, mask, out)
+            return out
+
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = pool.map(best_of_part, range(span, len(self), span))
+            finalists = np.sort(np.hstack([best_of_part(0), *others]))
+        best = np.zeros((len(queries), k), np.int64)
+        for row, (query, indices) in enumerate(zip(queries, finalists, strict=True)):
+            final = Unprepared(self._features[indices].astype(np.float64))
+            best[row] = indices[final._top(Queries(query[None]), 1, k, NO_MASK)[0]]
+        return best
+
+    def _votes(self, queries: Array, mask: Array) -> Array:
+        """Each action's share of the queries that it maximises, with ties split evenly."""
+        votes, tied = np.zeros(len(self)), queries
+        if self._lockstep > 1 and (mask.sum() if mask.size else len(self)) > 1:
+            pairs = self._top(Queries(queries), len(queries), 2, mask)
+            first, second = (self._features[pairs[:, place]] * queries for place in (0, 1))
+            clear = (first - second).sum(axis=1) > 1e-9 * (np.abs(first) + np.abs(second)).sum(axis=1) + 1e-290
+            np.add.at(votes, pairs[clear, 0], 1.0)
+            tied = queries[~clear]
+        _count_votes(Rows(self._features), tied, mask, np.zeros(len(self)), votes)
+        return votes / len(queries)
+
+
+class Unprepared(FiniteActions):
+    """Checked float64 rows that serve one call, so are neither copied nor screened."""
+
+    _screen = _names = None
+
+    def __init__(self, features: Array) -> None:
+        self._features, self.dim = features, features.shape[1]
+        self._idle = _idle_plain_searches(self.dim)
+
+    def _chooser(self, size: int = 1, *, shortlist: bool = True) -> Search:
+        return Search(np.zeros((0, self.dim)), size=size)
+
+    @contextlib.contextmanager
+    def _search(self, size: int) -> Iterator[Search]:
+        with super()._search(size) as search:
+            search.point_at(self._features)
+            yield search
+
+
+@functools.lru_cache(maxsize=16)
+def _idle_plain_searches(dim: int) -> dict[int, list[Search]]:
+    return {}
+
+
+def _rebuild(features: Array, names: check.Names) -> FiniteActions:
+    actions = FiniteActions(features, copy=False)
+    actions._names = names
+    return actions
+
+
+def _answer_together(asker: Any, search: Search, mask: Array, out: Array) -> None:
+    search.restrict(mask)
+    count = min(_GROUP, len(out))
+    answer_all(asker, rows(stack(search, count), 0), count, memory(search).nbytes, out)
+
+
+@compiled
+def vote(scores: Array, mask: Array, votes: Array) -> None:
+    """Split one vote among the allowed actions with the top score."""
+    top, ties = -math.inf, 0
+    for i in range(votes.size):
+        if (mask.size == 0 or mask[i]) and scores[i] >= top:
+            top, ties = scores[i], ties + 1 if scores[i] == top else 1
+    for i in range(votes.size):
+        if scores[i] == top and (mask.size == 0 or mask[i]):
+            votes[i] += 1.0 / ties
+
+
+@compiled
+def _count_votes(features: Rows, queries: Array, mask: Array, scores: Array, votes: Array) -> None:
+    for query in range(len(queries)):
+        features.score(0, features.count, queries[query], scores)
+        vote(scores, mask, votes)

@@ -1,0 +1,100 @@
+"""The k best rows among those offered, whatever the order in which they come."""
+
+import math
+
+import numpy as np
+from numba import uint64
+
+from fastens._checks import Array
+from fastens._jit import compiled, inlined
+from fastens._state import State, shared
+from fastens._state_type import borrow
+from fastens.kernels import _simd as simd
+from fastens.kernels._random import mix
+
+NO_MASK = np.zeros(0, np.bool_)
+SCORE_LANES = 16
+"""A buffer given to `offer_scores` has a multiple of this length."""
+
+
+class Leaders(State):
+    """A heap with the worst leader at its root. Ties go to the lowest index, or by a hash if `key` is not 0."""
+
+    scores: Array
+    indices: Array
+    size: int
+    floor: float  # a row that scores less cannot end among the leaders
+    key: int
+    mask: Array
+
+    def __init__(self, size: int) -> None:
+        indices = np.zeros(size, np.int64)
+        super().__init__(size=size, floor=0.0, key=0, mask=shared(NO_MASK), scores=np.zeros(size), indices=indices)
+
+    @compiled
+    def restrict(self, mask: Array) -> None:
+        borrow(self, "mask", mask)
+
+    @inlined
+    def clear(self, key: int, floor: float) -> None:
+        self.key, self.floor = key, floor
+        scores, indices = self.scores, self.indices
+        for place in range(self.size):
+            scores[place], indices[place] = -math.inf, 0
+
+    @inlined
+    def allows(self, index: int) -> bool:
+        return self.mask.size == 0 or self.mask[index]
+
+    @inlined
+    def _is_worse(self, score: float, index: int, place: int) -> bool:
+        if score != self.scores[place]:
+            return score < self.scores[place]
+        if self.key == 0:
+            return index > self.indices[place]
+        return mix(self.key, index) > mix(self.key, self.indices[place])
+
+    @compiled
+    def _replace_root(self, score: float, index: int, size: int) -> None:
+        scores, indices = self.scores, self.indices
+        place = 0
+        while 2 * place + 1 < size:
+            child = 2 * place + 1
+            if child + 1 < size and self._is_worse(scores[child + 1], indices[child + 1], child):
+                child += 1
+            if self._is_worse(score, index, child):
+                break
+            scores[place], indices[place] = scores[child], indices[child]
+            place = child
+        scores[place], indices[place] = score, index
+
+    @inlined
+    def offer(self, score: float, index: int) -> None:
+        """Offer a row that the mask allows."""
+        if score >= self.floor and not self._is_worse(score, index, 0):
+            self._replace_root(score, index, self.size)
+            self.floor = max(self.floor, self.scores[0])
+
+    @compiled
+    def offer_scores(self, scores: Array, start: int, count: int, top: float) -> None:
+        """Offer rows from `start` on, given their scores and the largest of these."""
+        if top < self.floor or (top == self.scores[0] and self.key == 0 and start > self.indices[0]):
+            return
+        if self.size == 1 and self.mask.size == 0:
+            self.floor = top
+        for first in range(0, count, SCORE_LANES):
+            bits = simd.lanes_at_least(simd.load(simd.splat(0.0, SCORE_LANES), scores, first), self.floor)
+            while bits != uint64(0):
+                offset = first + simd.lowest_bit(bits)
+                bits &= bits - uint64(1)
+                if offset < count and self.allows(start + offset):
+                    self.offer(scores[offset], start + offset)
+
+    @compiled
+    def sort(self) -> None:
+        """Put the best first. No more offers may follow."""
+        scores, indices = self.scores, self.indices
+        for last in range(self.size - 1, 0, -1):
+            score, index = scores[last], indices[last]
+            scores[last], indices[last] = scores[0], indices[0]
+            self._replace_root(score, index, last)

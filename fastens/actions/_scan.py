@@ -1,0 +1,75 @@
+"""Float64 scoring of a catalogue's rows. It alone decides a search; other strategies only skip rows."""
+
+import numpy as np
+
+from fastens._checks import Array
+from fastens._jit import compiled, inlined
+from fastens._state import State, shared
+from fastens._state_type import borrow
+from fastens.actions._leaders import Leaders
+from fastens.kernels._products import copy_row, row_dot, score_rows
+from fastens.kernels._simd import padded
+
+CHUNK = 256
+
+
+class Rows(State):
+    """Features where they lie. Only one of `doubles` and `singles` has rows."""
+
+    doubles: Array
+    singles: Array
+    count: int
+
+    def __init__(self, features: Array) -> None:
+        doubles, singles = (
+            features if features.dtype == dtype else np.zeros((0, features.shape[1]), dtype)
+            for dtype in (np.float64, np.float32)
+        )
+        super().__init__(count=len(features), doubles=shared(doubles), singles=shared(singles))
+
+    @inlined
+    def point_at(self, features: Array) -> None:
+        borrow(self, "doubles", features)
+        self.count = len(features)
+
+    @compiled
+    def score(self, start: int, stop: int, query: Array, out: Array) -> float:
+        if len(self.singles):
+            return score_rows(self.singles, start, stop, query, out)
+        return score_rows(self.doubles, start, stop, query, out)
+
+    @compiled
+    def score_one(self, index: int, query: Array) -> float:
+        return row_dot(self.singles, index, query) if len(self.singles) else row_dot(self.doubles, index, query)
+
+    @compiled
+    def read(self, index: int, out: Array) -> None:
+        if len(self.singles):
+            copy_row(out, self.singles, index)
+        else:
+            copy_row(out, self.doubles, index)
+
+
+class Scan(State):
+    """One query, and the best rows found for it so far."""
+
+    rows: Rows
+    query: Array
+    scores: Array
+    leaders: Leaders
+
+    def __init__(self, features: Array, size: int) -> None:
+        query = np.zeros(padded(features.shape[1]))
+        super().__init__(rows=Rows(features), leaders=Leaders(size), query=query, scores=np.zeros(CHUNK))
+
+    @compiled
+    def offer_range(self, start: int, stop: int) -> None:
+        for first in range(start, stop, CHUNK):
+            last = min(first + CHUNK, stop)
+            top = self.rows.score(first, last, self.query, self.scores)
+            self.leaders.offer_scores(self.scores, first, last - first, top)
+
+    @compiled
+    def offer_row(self, index: int) -> None:
+        if self.leaders.allows(index):
+            self.leaders.offer(self.rows.score_one(index, self.query), index)

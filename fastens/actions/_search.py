@@ -1,0 +1,118 @@
+"""One caller's search of a finite set: by shortlist, by screen or by plain scan, with the same result."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastens._checks import Array
+from fastens._jit import compiled, inlined
+from fastens._state import shared
+from fastens.actions._base import Chooser
+from fastens.actions._scan import Scan
+from fastens.actions._screen import BLOCK, Probe, Screen
+from fastens.actions._shortlist import SHARE, Shortlist
+from fastens.kernels._products import rescale
+from fastens.kernels._simd import padded
+
+_TILE_BYTES = 16384  # stays in the first-level cache while every search of a group reads it
+_SHORTLIST_FROM = 4096
+
+
+class Search(Chooser):
+    scan: Scan
+    screen: Screen
+    probe: Probe
+    shortlist: Shortlist
+    token: int  # names the catalogue; 0 if its rows may change
+    first: int  # threads that split a query each search rows `first` to `last`
+    last: int
+    position: int
+    screened: int
+    tile: int
+
+    def __init__(
+        self,
+        features: Array,
+        screen: Screen | None = None,
+        *,
+        size: int = 1,
+        token: int = 0,
+        shortlist: bool = False,
+    ) -> None:
+        count, dim = features.shape
+        listed = shortlist and screen is not None and count >= _SHORTLIST_FROM
+        super().__init__(
+            dim,
+            token=token,
+            first=0,
+            last=count,
+            position=0,
+            screened=0,
+            tile=BLOCK * max(1, _TILE_BYTES // (BLOCK * padded(dim, 2))),
+            screen=shared(screen or Screen(np.zeros((0, dim)))),
+            scan=Scan(features, size),
+            probe=Probe(dim),
+            shortlist=Shortlist(features, count // SHARE if listed else 0),
+        )
+
+    @compiled
+    def point_at(self, features: Array) -> None:
+        """Search these rows from now on. Only for a search that has no screen."""
+        self.scan.rows.point_at(features)
+        self.last = len(features)
+
+    @compiled
+    def restrict(self, mask: Array) -> None:
+        self.scan.leaders.restrict(mask)
+
+    @compiled
+    def ask(self, theta: Array, key: int) -> None:
+        scan, screen = self.scan, self.screen
+        rescale(scan.query, 1.0, theta)
+        scan.leaders.clear(key, -math.inf)
+        self.position = self.first
+        self.screened = screen.codes.count > 0 and self.probe.aim(theta, screen.frame, screen.codes.norm)
+        if self.screened:
+            if scan.leaders.size == 1 and self.first <= self.index < self.last and scan.leaders.allows(self.index):
+                scan.leaders.floor = scan.rows.score_one(self.index, theta)  # the last winner is hard to beat
+            if self.shortlist.work.size and self.shortlist.settle(screen, self.probe, scan):
+                self.position = self.last
+
+    @inlined
+    def ask_optimist(self, model: Any, scale: float, key: int) -> None:
+        self.scan.leaders.clear(key, -math.inf)
+        model.search_rows(self, scale)
+        self.position, self.screened = self.last, 0
+
+    @compiled
+    def _read_to(self, stop: int) -> None:
+        if self.screened:
+            self.screen.codes.sift(self.probe, self.scan, self.screen.in_order, self.position, stop)
+        else:
+            self.scan.offer_range(self.position, stop)
+        self.position = stop
+
+    @inlined
+    def advance(self) -> bool:
+        if self.position == self.last:
+            return False
+        self._read_to(min(self.position + self.tile, self.last))
+        return True
+
+    @compiled
+    def answer(self) -> None:
+        leaders = self.scan.leaders
+        if self.position < self.last:
+            self._read_to(self.last)
+        if self.screened and self.shortlist.work.size:
+            self.shortlist.remember(self.probe, leaders.floor)
+        if leaders.size > 1:
+            leaders.sort()
+        self.index = leaders.indices[0]
+        self.scan.rows.read(self.index, self.chosen)
+
+    @inlined
+    def report(self, out: Array) -> None:
+        for place in range(out.size):
+            out[place] = self.scan.leaders.indices[place]

@@ -1,0 +1,79 @@
+"""Supervised data played as a contextual bandit."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastens import _checks as check
+from fastens._checks import Array
+from fastens._jit import compiled, inlined
+from fastens._state import shared
+from fastens.actions._base import Chooser
+from fastens.environments._base import Environment, World
+from fastens.kernels import _random as random
+from fastens.kernels._products import copy_row
+
+
+class Table(World):
+    contexts: Array
+    rewards: Array  # with no columns, the reward is whether the arm is `best[row]`
+    best: Array
+    order: Array
+    shuffle: int
+    place: int
+    row: int
+
+    @compiled
+    def begin_round(self) -> None:
+        self.row = random.shuffle_next(self.stream, self.order, self.place) if self.shuffle else self.place
+        self.place = (self.place + 1) % len(self.contexts)
+        copy_row(self.actions.chosen, self.contexts, self.row)
+
+    @inlined
+    def respond(self) -> float:
+        arm, best = self.actions.index, self.best[self.row]
+        if self.rewards.size == 0:
+            self.regret += arm != best
+            return 1.0 * (arm == best)
+        self.regret += self.rewards[self.row, best] - self.rewards[self.row, arm]
+        return self.rewards[self.row, arm]
+
+
+class DatasetBandit(Environment):
+    """For `PerArm`: each round shows a row of the (n, d) `contexts` and pays from that row of the (n, K) `rewards`.
+
+    Every pass of n rounds shows each row once, in a new random order unless `shuffle=False`.
+    Regret is against the best arm of each row.
+    """
+
+    def __init__(self, contexts: Any, rewards: Any, *, shuffle: bool = True) -> None:
+        self._contexts = check.floats(contexts, "contexts", (None, None)).copy()
+        self._rewards = check.floats(rewards, "rewards", (len(self._contexts), None)).copy()
+        if 0 in (*self._contexts.shape, *self._rewards.shape):
+            raise ValueError("contexts and rewards must each have at least one row and one column")
+        self._best, self._shuffle = self._rewards.argmax(axis=1), check.flag(shuffle, "shuffle")
+        self.dim, self.arms = self._contexts.shape[1], self._rewards.shape[1]
+
+    @classmethod
+    def from_labels(cls, X: Any, y: Any, *, shuffle: bool = True) -> Self:
+        """One arm for each distinct label, in sorted order; the right one pays 1 and the others 0."""
+        contexts, labels = check.floats(X, "X", (None, None)), np.asarray(y)
+        check.require_shape(labels, "y", (len(contexts),))
+        if missing := [row for row, label in enumerate(labels.tolist()) if label is None or (label != label) is not False]:
+            raise ValueError(f"y has no label in row {missing[0]}")
+        classes, best = np.unique(labels, return_inverse=True)
+        bandit = cls(contexts, np.zeros((len(contexts), 1)), shuffle=shuffle)
+        bandit._rewards, bandit._best, bandit.arms = np.zeros((0, 0)), best, len(classes)
+        return bandit
+
+    def __len__(self) -> int:
+        return len(self._contexts)
+
+    def __repr__(self) -> str:
+        return f"DatasetBandit({len(self)} rows, dim={self.dim}, {self.arms} arms)"
+
+    def build_world(self) -> World:
+        tables = {"contexts": self._contexts, "rewards": self._rewards, "best": np.asarray(self._best, np.int64)}
+        order = np.arange(len(self) if self._shuffle else 0, dtype=np.int64)
+        links = {name: shared(table) for name, table in tables.items()}
+        return Table(Chooser(self.dim), **links, shuffle=self._shuffle, place=0, row=0, order=order)

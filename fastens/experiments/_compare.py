@@ -1,0 +1,88 @@
+"""`compare`: several policies on the same instances and noise."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from fastens import _checks as check
+from fastens._archive import write_archive
+from fastens._checks import Array
+from fastens._files import PathLike
+from fastens._optional import require
+from fastens.simulation._result import Result
+from fastens.simulation._simulate import make_job, simulate
+from fastens.simulation._summary import Summary, standard_error
+
+
+class Comparison(Mapping[str, Result]):
+    """Maps names to results whose runs are paired."""
+
+    def __init__(self, results: Mapping[str, Result]) -> None:
+        self._results = dict(results)
+
+    def __getitem__(self, name: str) -> Result:
+        return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def summary(self, *, baseline: str | None = None) -> Summary:
+        """Each policy's summary, with its paired `difference` in regret from `baseline` (by default the first)."""
+        reference = self[next(iter(self)) if baseline is None else check.choice(baseline, "baseline", self)]
+        table = Summary()
+        for name, result in self.items():
+            gaps = result.regret[:, -1] - reference.regret[:, -1]
+            paired = {"difference": float(gaps.mean()), "difference_se": float(standard_error(gaps))}
+            table[name] = Summary(result.summary() | paired)
+        return table
+
+    def plot(self, ax: Any = None, *, metric: str = "regret") -> Any:
+        """Draw every result on one pair of axes, and return them."""
+        for result in self.values():
+            ax = result.plot(ax, metric=metric)
+        return ax
+
+    def to_frame(self) -> Any:
+        """The results' frames one below another, with a column for the policy."""
+        frames = {name: result.to_frame() for name, result in self.items()}
+        return require("pandas", "data").concat(frames, names=["policy"]).reset_index(0).reset_index(drop=True)
+
+    def save(self, path: PathLike) -> None:
+        """Write it atomically, for `fastens.load`."""
+        parts = [result._contents(f"{number}.") for number, result in enumerate(self.values())]
+        arrays = {name: array for _, part in parts for name, array in part.items()}
+        headers = [header | {"name": name} for name, (header, _) in zip(self, parts, strict=True)]
+        write_archive(path, "comparison", {"results": headers}, arrays)
+
+    @classmethod
+    def _from_contents(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
+        results = [Result._from_contents(part, arrays, f"{number}.") for number, part in enumerate(header["results"])]
+        if len({result.regret.shape for result in results}) != 1:
+            raise ValueError("its results disagree on the number of runs or checkpoints")
+        return cls({result.name: result for result in results})
+
+
+def compare(
+    policies: Mapping[str, Any], environment: Any, *, horizon: int, runs: int = 1, seed: Any = None, **options: Any
+) -> Comparison:
+    """`simulate` each named policy, with the same instance and noise in run i of all. `options` go to `simulate`."""
+    if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):
+        raise TypeError("policies must be a dict from names to policies")
+    if not policies:
+        raise ValueError("policies is empty")
+    if seed is None or isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.RandomState):
+        seed = check.seed_key(seed)  # a generator would give each policy another seed
+    for policy in policies.values():  # refuse a bad pairing before any policy runs
+        make_job(policy, environment, horizon=horizon, runs=1, seed=seed, record=1)
+    results = {}
+    for name, policy in policies.items():
+        results[name] = simulate(policy, environment, horizon=horizon, runs=runs, seed=seed, **options)
+        results[name].name = name
+    return Comparison(results)

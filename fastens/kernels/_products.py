@@ -1,0 +1,166 @@
+"""Dot products and matrix products, for rows of any length.
+
+Every dot product here adds its terms in the same order, so equal rows get equal scores wherever they lie.
+"""
+
+import math
+from typing import Any
+
+from numba import uint64
+
+from fastens._checks import Array
+from fastens._jit import compiled, inlined
+from fastens.kernels import _simd as simd
+
+
+@inlined
+def row_dot(matrix: Array, row: int, vector: Array) -> float:
+    length = matrix.shape[1]
+    total = zero = simd.splat(0.0, 4)
+    whole = length & -4
+    for j in range(0, whole, 4):
+        total = simd.multiply_add(simd.load(zero, matrix, (row, j)), simd.load(zero, vector, j), total)
+    if whole < length:
+        last = simd.load_first(zero, vector, whole, length - whole)
+        total = simd.multiply_add(simd.load_first(zero, matrix, (row, whole), length - whole), last, total)
+    return simd.total(total)
+
+
+@inlined
+def dot(a: Array, b: Array) -> float:
+    """`row_dot` for two padded vectors."""
+    total = zero = simd.splat(0.0, 4)
+    for j in range(0, a.size, 4):
+        total = simd.multiply_add(simd.load(zero, a, j), simd.load(zero, b, j), total)
+    return simd.total(total)
+
+
+@inlined
+def four_dots(matrix: Array, row: int, last_row: int, vector: Array, first_column: int) -> Any:
+    """The products of four rows from `row` on, repeating `last_row` where they would pass it."""
+    length = matrix.shape[1]
+    second, third, fourth = min(row + 1, last_row), min(row + 2, last_row), min(row + 3, last_row)
+    a = b = c = d = zero = simd.splat(0.0, 4)
+    whole = length & -4
+    j = first_column
+    while j < whole:
+        part = simd.load(zero, vector, j)
+        a = simd.multiply_add(simd.load(zero, matrix, (row, j)), part, a)
+        b = simd.multiply_add(simd.load(zero, matrix, (second, j)), part, b)
+        c = simd.multiply_add(simd.load(zero, matrix, (third, j)), part, c)
+        d = simd.multiply_add(simd.load(zero, matrix, (fourth, j)), part, d)
+        j += 4
+    if whole < length:
+        rest = length - whole
+        part = simd.load_first(zero, vector, whole, rest)
+        a = simd.multiply_add(simd.load_first(zero, matrix, (row, whole), rest), part, a)
+        b = simd.multiply_add(simd.load_first(zero, matrix, (second, whole), rest), part, b)
+        c = simd.multiply_add(simd.load_first(zero, matrix, (third, whole), rest), part, c)
+        d = simd.multiply_add(simd.load_first(zero, matrix, (fourth, whole), rest), part, d)
+    return simd.totals(a, b, c, d)
+
+
+@compiled
+def score_rows(matrix: Array, start: int, stop: int, vector: Array, out: Array) -> float:
+    """out[:stop − start] = matrix[start:stop] @ vector. Returns the largest."""
+    top = simd.splat(-math.inf, 4)
+    row = start
+    while row + 4 <= stop:
+        scores = four_dots(matrix, row, row + 3, vector, 0)
+        simd.store(out, row - start, scores)
+        top = simd.maximum(scores, top)
+        row += 4
+    if row < stop:
+        scores = four_dots(matrix, row, stop - 1, vector, 0)
+        top = simd.maximum(scores, top)
+        for rest in range(stop - row):
+            out[row - start + rest] = simd.lane(scores, rest)
+    return simd.largest(top)
+
+
+@inlined
+def largest_magnitude(vector: Array) -> float:
+    top = zero = simd.splat(0.0, 4)
+    for j in range(0, vector.size, 4):
+        part = simd.load(zero, vector, j)
+        top = simd.maximum(simd.maximum(part, simd.multiply(part, -1.0)), top)
+    return simd.largest(top)
+
+
+@inlined
+def combine(out: Array, factor: float, a: Array, b: Array) -> None:
+    """out = factor · a + b, for padded vectors; `out` may be either."""
+    zero = simd.splat(0.0, 4)
+    for j in range(0, out.size, 4):
+        simd.store(out, j, simd.multiply_add(factor, simd.load(zero, a, j), simd.load(zero, b, j)))
+
+
+@inlined
+def rescale(out: Array, factor: float, a: Array) -> None:
+    """out = factor · a, for padded vectors; `out` may be `a`."""
+    zero = simd.splat(0.0, 4)
+    for j in range(0, out.size, 4):
+        simd.store(out, j, simd.multiply(factor, simd.load(zero, a, j)))
+
+
+@inlined
+def divide(out: Array, by: Array) -> None:
+    zero = simd.splat(0.0, 4)
+    for j in range(0, out.size, 4):
+        simd.store(out, j, simd.divide(simd.load(zero, out, j), simd.load(zero, by, j)))
+
+
+@inlined
+def rescale_rows(matrix: Array, factor: float) -> None:
+    for row in range(len(matrix)):
+        rescale(matrix[row], factor, matrix[row])
+
+
+@inlined
+def copy_row(out: Array, matrix: Array, row: int) -> None:
+    """Copy a row of any length into a padded vector, in whole vectors that the next load can reuse."""
+    length, zero = matrix.shape[1], simd.splat(0.0, 4)
+    whole = length & -4
+    for j in range(0, whole, 4):
+        simd.store(out, j, simd.load(zero, matrix, (row, j)))
+    if whole < length:
+        simd.store(out, whole, simd.load_first(zero, matrix, (row, whole), length - whole))
+
+
+@inlined
+def _add_to_four(sums: Array, targets: Array, rows: Array, member: int, column: int, like: Any) -> None:
+    """Keep a block of four members in registers while every row is added to it."""
+    a, b = simd.load(like, sums, (member, column)), simd.load(like, sums, (member + 1, column))
+    c, d = simd.load(like, sums, (member + 2, column)), simd.load(like, sums, (member + 3, column))
+    first = uint64(member)  # unsigned indices skip the test for negative ones
+    for i in range(len(rows)):
+        part = simd.load(like, rows, (i, column))
+        a = simd.multiply_add(targets[i, first], part, a)
+        b = simd.multiply_add(targets[i, first + uint64(1)], part, b)
+        c = simd.multiply_add(targets[i, first + uint64(2)], part, c)
+        d = simd.multiply_add(targets[i, first + uint64(3)], part, d)
+    simd.store(sums, (member, column), a)
+    simd.store(sums, (member + 1, column), b)
+    simd.store(sums, (member + 2, column), c)
+    simd.store(sums, (member + 3, column), d)
+
+
+@compiled
+def add_products(sums: Array, targets: Array, rows: Array) -> None:
+    """sums += targetsᵀ rows, as far as the sides of `sums` fill whole fours.
+
+    Rows are added in order, so the result does not depend on how they are split into calls.
+    """
+    length = sums.shape[1] & -4
+    column = 0
+    while column < length:
+        rest = length - column
+        step = 12 if rest >= 12 and rest != 16 else min(rest, 8)
+        for member in range(0, len(sums) & -4, 4):
+            if step == 12:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 12))
+            elif step == 8:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 8))
+            else:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 4))
+        column += step

@@ -1,0 +1,105 @@
+"""The public kernels: the inner ones, behind a check of shapes."""
+
+import math
+
+from numba import uint64
+
+from fastens._checks import Array
+from fastens._jit import compiled
+from fastens.kernels import _random
+from fastens.kernels import _simd as simd
+from fastens.kernels._products import add_products, four_dots
+from fastens.kernels._rank_one import update_factors, update_inverse
+
+
+@compiled
+def sherman_morrison(inverse: Array, x: Array, work: Array) -> float:
+    """Turn the symmetric (d, d) `inverse` of V into that of V + xxᵀ, in place; `work` has length d.
+
+    Returns xᵀV⁻¹x before the update. Accuracy falls with the condition number of V.
+    """
+    dim = len(x)
+    if dim == 0 or inverse.shape != (dim, dim) or len(work) < dim:
+        raise ValueError("sherman_morrison needs inverse of shape (d, d), and x and work of length d ≥ 1")
+    return update_inverse(inverse, x, work)
+
+
+@compiled
+def cholesky_update(unit: Array, pivots: Array, x: Array, work: Array) -> float:
+    """Turn the factors of V = Uᵀ diag(pivots) U into those of V + xxᵀ, in place; `work` has length 2d.
+
+    `unit` is U, upper triangular with ones on the diagonal, so √pivots[:, None] · U is the Cholesky factor.
+    Returns xᵀV⁻¹x before the update. It stays accurate where `sherman_morrison` does not.
+    """
+    dim = len(x)
+    if unit.shape != (dim, dim) or len(pivots) != dim or len(work) < 2 * dim:
+        raise ValueError("cholesky_update needs unit of shape (d, d), pivots and x of length d, and work of 2d")
+    for i in range(dim):
+        work[i], work[dim + i] = x[i], 0.0
+    return update_factors(unit, pivots, work[dim:], work[:dim], 0.0)[0]
+
+
+@compiled
+def accumulate(sums: Array, targets: Array, rows: Array) -> None:
+    """Add targetsᵀ rows to `sums` in place, for shapes (m, d), (n, m) and (n, d)."""
+    members, dim = sums.shape
+    if targets.shape != (len(rows), members) or rows.shape[1] != dim:
+        raise ValueError("accumulate needs sums of shape (m, d), targets (n, m) and rows (n, d)")
+    for start in range(0, len(rows), 64):  # a block of rows stays in the cache
+        add_products(sums, targets[start : start + 64], rows[start : start + 64])
+    for member in range(members):
+        for column in range(dim & -4 if member < members & -4 else 0, dim):
+            total = sums[member, column]
+            for i in range(len(rows)):
+                total += targets[i, member] * rows[i, column]
+            sums[member, column] = total
+
+
+@compiled
+def argmax(features: Array, theta: Array) -> int:
+    """The index of the row of `features` with the largest float64 product with `theta`; the lowest of equals."""
+    count, dim = features.shape
+    if count == 0 or dim == 0 or len(theta) != dim:
+        raise ValueError("argmax needs features of shape (K, d) and theta of length d, with K, d ≥ 1")
+    best, top = 0, -math.inf
+    for row in range(0, count, 4):
+        scores = four_dots(features, row, count - 1, theta, 0)
+        if simd.lanes_at_least(scores, top) != uint64(0):
+            for offset in range(4):
+                if simd.lane(scores, offset) > top:
+                    best, top = row + offset, simd.lane(scores, offset)
+    return best
+
+
+@compiled
+def _require_stream(stream: Array) -> None:
+    if stream.shape != (4,) or stream.itemsize != 8:
+        raise ValueError("stream must be a uint64 array of length 4")
+
+
+@compiled
+def seed_stream(stream: Array, seed: int, index: int) -> None:
+    """Fill `stream`, a uint64 array of length 4, with the state of stream number `index` of `seed`."""
+    _require_stream(stream)
+    _random.seed(stream, seed, index, 0)
+
+
+@compiled
+def random_word(stream: Array) -> int:
+    """The next 64 bits, as `numpy.random.SFC64` gives them from the same state."""
+    _require_stream(stream)
+    return _random.next_word(stream)
+
+
+@compiled
+def random_uniform(stream: Array) -> float:
+    """One draw from [0, 1)."""
+    _require_stream(stream)
+    return _random.uniform(stream)
+
+
+@compiled
+def random_normal(stream: Array) -> float:
+    """One draw from N(0, 1)."""
+    _require_stream(stream)
+    return _random.normal(stream)

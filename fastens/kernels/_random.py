@@ -1,0 +1,169 @@
+"""Random streams: Chris Doty-Humphrey's SFC64, as in `numpy.random.SFC64`.
+
+A stream is a uint64 array of four words. A wide stream is a (4, 4) array that holds one stream in each column.
+"""
+
+import math
+
+import numpy as np
+from numba import int64, uint64
+
+from fastens._checks import Array
+from fastens._jit import compiled, inlined
+from fastens.kernels import _simd as simd
+
+LAWS = ("uniform", "gaussian", "rademacher", "ternary")
+UNIFORM, GAUSSIAN, RADEMACHER, TERNARY = range(4)
+LAW_VARIANCES = (1 / 3, 1.0, 1.0, 2 / 3)
+TILE = 8
+"""A step of a wide stream gives this many targets."""
+
+
+def new_stream() -> Array:
+    return np.zeros(4, np.uint64)
+
+
+@inlined
+def mix(key: int, index: int) -> int:
+    """Output number `index` of the SplitMix64 generator that starts at `key`."""
+    z = uint64(key) + (uint64(index) + uint64(1)) * uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return int64(z ^ (z >> uint64(31)))
+
+
+@inlined
+def next_word(stream: Array) -> int:
+    a, b, c, counter = stream[0], stream[1], stream[2], stream[3]
+    word = a + b + counter
+    stream[0] = b ^ (b >> uint64(11))
+    stream[1] = c + (c << uint64(3))
+    stream[2] = ((c << uint64(24)) | (c >> uint64(40))) + word
+    stream[3] = counter + uint64(1)
+    return word
+
+
+@compiled
+def seed(stream: Array, key: int, first: int, second: int) -> None:
+    """Start the stream that three integers name."""
+    stream[0], stream[1], stream[2], stream[3] = mix(key, 0), mix(first, 1), mix(second, 2), 1
+    for _ in range(12):
+        next_word(stream)
+
+
+@inlined
+def next_key(stream: Array) -> int:
+    """A non-zero integer."""
+    return int64(next_word(stream) | uint64(1))
+
+
+@inlined
+def uniform(stream: Array) -> float:
+    """Uniform on [0, 1)."""
+    return int64(next_word(stream) >> uint64(11)) * 2.0**-53
+
+
+@inlined
+def below(stream: Array, count: int) -> int:
+    """Uniform on 0, …, count − 1, with a relative bias under count / 2⁵³."""
+    return int(uniform(stream) * count)
+
+
+@inlined
+def shuffle_next(stream: Array, order: Array, place: int) -> int:
+    """One step of a Fisher–Yates shuffle: draw the entry for `place` from those not yet placed."""
+    other = place + below(stream, order.size - place)
+    order[place], order[other] = order[other], order[place]
+    return order[place]
+
+
+def _ziggurat_edges() -> Array:
+    """Marsaglia and Tsang's 256 layers of equal area under exp(−x²/2); the base layer includes the tail."""
+    tail = 3.6541528853610088
+    area = tail * math.exp(-(tail**2) / 2) + math.sqrt(math.pi / 2) * math.erfc(tail / math.sqrt(2))
+    edges = [area / math.exp(-(tail**2) / 2), tail]
+    while len(edges) < 256:
+        edges.append(math.sqrt(-2 * math.log(area / edges[-1] + math.exp(-(edges[-1] ** 2) / 2))))
+    return np.array([*edges, 0.0])
+
+
+_EDGES = _ziggurat_edges()
+_HEIGHTS = np.exp(-(_EDGES**2) / 2)
+
+
+@inlined
+def _ziggurat_point(stream: Array) -> tuple[float, int]:
+    word = next_word(stream)
+    layer = int64(word & uint64(255))
+    return (int64(word) >> 11) * 2.0**-52 * _EDGES[layer], layer
+
+
+@compiled
+def _normal_at_edge(stream: Array, x: float, layer: int) -> float:
+    while abs(x) >= _EDGES[layer + 1]:
+        if layer == 0:
+            excess = -math.log(1.0 - uniform(stream)) / _EDGES[1]
+            if -2.0 * math.log(1.0 - uniform(stream)) > excess * excess:
+                return math.copysign(_EDGES[1] + excess, x)
+        elif _HEIGHTS[layer] + uniform(stream) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-x * x / 2):
+            return x
+        else:
+            x, layer = _ziggurat_point(stream)
+    return x
+
+
+@inlined
+def normal(stream: Array) -> float:
+    x, layer = _ziggurat_point(stream)
+    return x if abs(x) < _EDGES[layer + 1] else _normal_at_edge(stream, x, layer)
+
+
+@compiled
+def fill_normal(stream: Array, out: Array, sd: float) -> float:
+    """Returns the sum of squares."""
+    squares = 0.0
+    for i in range(out.size):
+        value = sd * normal(stream)
+        out[i] = value
+        squares += value * value
+    return squares
+
+
+@compiled
+def fill_sphere(stream: Array, out: Array, radius: float) -> None:
+    squares = 0.0
+    while squares == 0.0:
+        squares = fill_normal(stream, out, 1.0)
+    factor = radius / math.sqrt(squares)
+    for i in range(out.size):
+        out[i] *= factor
+
+
+@compiled
+def seed_wide(wide: Array, stream: Array) -> None:
+    for column in range(4):
+        for word in range(3):
+            wide[word, column] = next_word(stream)
+        wide[3, column] = 1
+
+
+@inlined
+def fill_bounded(wide: Array, law: int, out: Array, count: int) -> None:
+    """Fill `count` rows of a (n, 8) array with targets of a bounded law, from 32 random bits each."""
+    words = simd.splat(uint64(0), 4)
+    a, b = simd.load(words, wide, (0, 0)), simd.load(words, wide, (1, 0))
+    c, counter = simd.load(words, wide, (2, 0)), simd.load(words, wide, (3, 0))
+    for row in range(count):
+        words = simd.add(simd.add(a, b), counter)
+        a, b = simd.xor(b, simd.shift_right(b, 11)), simd.add(c, simd.shift_left(c, 3))
+        c = simd.add(simd.xor(simd.shift_left(c, 24), simd.shift_right(c, 40)), words)
+        counter = simd.add(counter, 1)
+        targets = simd.multiply_add(simd.signed_halves(words), 2.0**-31, 2.0**-32)
+        if law != UNIFORM:
+            cut = 0.0 if law == RADEMACHER else 1 / 3
+            targets = simd.add(simd.where_above(targets, cut, 1.0), simd.where_above(-cut, targets, -1.0))
+        simd.store(out, (row, 0), targets)
+    simd.store(wide, (0, 0), a)
+    simd.store(wide, (1, 0), b)
+    simd.store(wide, (2, 0), c)
+    simd.store(wide, (3, 0), counter)

@@ -1,0 +1,140 @@
+"""Rank-one updates of V, kept either as its inverse or as the factors of V = Uᵀ D U.
+
+U is upper triangular with a unit diagonal, and D is a vector of pivots: a Cholesky factor without square roots.
+"""
+
+import math
+from typing import Any
+
+from fastens._checks import Array
+from fastens._jit import compiled, inlined
+from fastens.kernels import _simd as simd
+from fastens.kernels._products import combine, four_dots, rescale, score_rows
+
+
+@inlined
+def _subtract_multiple(inverse: Array, row: int, factor: float, w: Array, column: int, like: Any) -> None:
+    part = simd.multiply_add(-factor, simd.load(like, w, column), simd.load(like, inverse, (row, column)))
+    simd.store(inverse, (row, column), part)
+
+
+@compiled
+def update_inverse(inverse: Array, x: Array, work: Array) -> float:
+    """Sherman–Morrison in the form P −= wwᵀ, which keeps P exactly symmetric.
+
+    Returns q = xᵀPx before the update, and leaves w = Px / √(1 + q) in `work`.
+    """
+    dim = len(inverse)
+    whole, zero = dim & -4, simd.splat(0.0, 4)
+    score_rows(inverse, 0, dim, x, work)
+    total = zero
+    for j in range(0, whole, 4):
+        total = simd.multiply_add(simd.load(zero, x, j), simd.load(zero, work, j), total)
+    variance = simd.total(total)
+    for j in range(whole, dim):
+        variance += x[j] * work[j]
+    variance = max(variance, 0.0)  # rounding can make it negative outside the safe range
+    shrink = 1.0 / math.sqrt(1.0 + variance)
+    for j in range(0, whole, 4):
+        simd.store(work, j, simd.multiply(shrink, simd.load(zero, work, j)))
+    for j in range(whole, dim):
+        work[j] *= shrink
+    # Backwards, to start on the rows that the product left in the cache.
+    for i in range(whole - 4, -1, -4):
+        a, b, c, d = work[i], work[i + 1], work[i + 2], work[i + 3]
+        for j in range(0, whole, 4):
+            _subtract_multiple(inverse, i, a, work, j, zero)
+            _subtract_multiple(inverse, i + 1, b, work, j, zero)
+            _subtract_multiple(inverse, i + 2, c, work, j, zero)
+            _subtract_multiple(inverse, i + 3, d, work, j, zero)
+    for j in range(whole, dim):
+        for i in range(j + 1):
+            inverse[j, i] = inverse[i, j] = inverse[i, j] - work[i] * work[j]
+    return variance
+
+
+@inlined
+def _rotate(unit: Array, row: int, x: Array, column: int, head: float, keep: float, take: float, like: Any) -> None:
+    old, incoming = simd.load(like, unit, (row, column)), simd.load(like, x, column)
+    simd.store(x, column, simd.multiply_add(-head, old, incoming))
+    simd.store(unit, (row, column), simd.multiply_add(take, incoming, simd.multiply(keep, old)))
+
+
+@compiled
+def update_factors(unit: Array, pivots: Array, rotated: Array, x: Array, reward: float) -> tuple[float, float]:
+    """Gentleman's Givens rotations, which carry along `rotated` = Uθ̂ and use up `x`.
+
+    Returns xᵀV⁻¹x and the residual y − ⟨x, θ̂⟩, both before the update.
+    """
+    dim = len(unit)
+    whole, variance = dim & -4, 0.0
+    for i in range(dim):
+        head = x[i]
+        if head == 0.0:
+            continue
+        ratio = head / pivots[i]
+        before = 1.0 + variance
+        variance += head * ratio
+        shrink = 1.0 / (1.0 + variance)
+        keep, take = before * shrink, ratio * shrink
+        pivots[i] += head * (head / before)
+        for j in range(i & -4, whole, 4):
+            _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 4))
+        for j in range(max(i, whole), dim):
+            _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 1))
+        unit[i, i] = 1.0
+        rotated[i], reward = keep * rotated[i] + take * reward, reward - head * rotated[i]
+    return variance, reward
+
+
+@compiled
+def solve_lower(unit: Array, x: Array) -> None:
+    """x = U⁻ᵀx, for padded sizes."""
+    zero = simd.splat(0.0, 4)
+    for i in range(0, len(unit), 4):
+        a = x[i]
+        b = x[i + 1] - a * unit[i, i + 1]
+        c = x[i + 2] - a * unit[i, i + 2] - b * unit[i + 1, i + 2]
+        d = x[i + 3] - a * unit[i, i + 3] - b * unit[i + 1, i + 3] - c * unit[i + 2, i + 3]
+        simd.store(x, i, simd.pack(a, b, c, d))
+        for j in range(i + 4, len(unit), 4):
+            part = simd.multiply_add(-a, simd.load(zero, unit, (i, j)), simd.load(zero, x, j))
+            part = simd.multiply_add(-b, simd.load(zero, unit, (i + 1, j)), part)
+            part = simd.multiply_add(-c, simd.load(zero, unit, (i + 2, j)), part)
+            simd.store(x, j, simd.multiply_add(-d, simd.load(zero, unit, (i + 3, j)), part))
+
+
+@compiled
+def solve_upper(unit: Array, x: Array) -> None:
+    """x = U⁻¹x, for padded sizes."""
+    for i in range(len(unit) - 4, -1, -4):
+        known = four_dots(unit, i, i + 3, x, i + 4)
+        d = x[i + 3] - simd.lane(known, 3)
+        c = x[i + 2] - simd.lane(known, 2) - d * unit[i + 2, i + 3]
+        b = x[i + 1] - simd.lane(known, 1) - d * unit[i + 1, i + 3] - c * unit[i + 1, i + 2]
+        a = x[i] - simd.lane(known, 0) - d * unit[i, i + 3] - c * unit[i, i + 2] - b * unit[i, i + 1]
+        simd.store(x, i, simd.pack(a, b, c, d))
+
+
+@compiled
+def factor_inverse(matrix: Array, pivots: Array, work: Array) -> None:
+    """Turn V⁻¹ into U in place, and fill D; for padded sizes, in O(d³)."""
+    dim = len(matrix)
+    # Eliminating from the last row up gives V⁻¹ = W D⁻¹ Wᵀ with W = U⁻¹; row k ends as column k of W.
+    for k in range(dim - 1, -1, -1):
+        pivots[k] = 1.0 / max(matrix[k, k], 1e-300)
+        for j in range(dim):
+            work[j] = matrix[k, j] * pivots[k] if j < k else 0.0
+        for i in range(k):
+            combine(matrix[i, : (i + 4) & -4], -matrix[k, i], work, matrix[i])
+        rescale(matrix[k], 1.0, work)
+    # Rows of Uᵀ = W⁻ᵀ, each from those above it.
+    for k in range(dim):
+        rescale(work, 1.0, matrix[k])
+        rescale(matrix[k], 0.0, work)
+        for i in range(k):
+            combine(matrix[k, : (i + 4) & -4], -work[i], matrix[i], matrix[k])
+        matrix[k, k] = 1.0
+    for k in range(dim):
+        for i in range(k):
+            matrix[i, k], matrix[k, i] = matrix[k, i], 0.0

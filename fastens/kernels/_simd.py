@@ -1,0 +1,284 @@
+"""Explicit vectors. They beat the auto-vectoriser on short rows, and fix the order of every sum."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing import signature
+from numba.extending import intrinsic, models, register_model
+
+from fastens._jit import target_has
+
+LANES = 4
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def padded(length: int, multiple: int = LANES) -> int:
+    return -(-length // multiple) * multiple
+
+
+class Vector(types.Type):
+    cacheable = True
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"{dtype}x{count}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.count))
+
+
+def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
+
+
+def _splat(builder: Any, value: Any, count: int) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, 1), None), value, _I32(0))
+    return _shuffle(builder, single, single, [0] * count)
+
+
+def _filled(like: Any, value: float) -> Any:
+    return ir.Constant(like.type, [value] * like.type.count)
+
+
+def _lanewise(operation: Callable[..., Any], arity: int = 2) -> Any:
+    """An intrinsic whose arguments are vectors of one type, or numbers that stand for every lane."""
+
+    def typer(*operands: Any) -> Any:
+        vector = next(operand for operand in operands if isinstance(operand, Vector))
+
+        def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            spread = [v if t == vector else _splat(builder, v, vector.count) for v, t in zip(args, kinds, strict=True)]
+            return operation(builder, *spread)
+
+        kinds = [operand if isinstance(operand, Vector) else vector.dtype for operand in operands]
+        return signature(vector, *kinds), generate
+
+    typers = (lambda _, a: typer(a), lambda _, a, b: typer(a, b), lambda _, a, b, c: typer(a, b, c))
+    return intrinsic(typers[arity - 1])
+
+
+def _is_float(vector: Any) -> bool:
+    return isinstance(vector.type.element, ir.DoubleType)
+
+
+def _larger(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
+
+
+def _reduction(operation: Callable[..., Any]) -> Any:
+    """An intrinsic that folds four lanes as (v0 ∘ v1) ∘ (v2 ∘ v3)."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pairs = operation(builder, args[0], _shuffle(builder, args[0], args[0], [1, 0, 3, 2]))
+        return operation(builder, *(builder.extract_element(pairs, _I32(index)) for index in (0, 2)))
+
+    return intrinsic(lambda _, vector: (vector.dtype(vector), generate))
+
+
+total = _reduction(lambda b, x, y: b.fadd(x, y))
+largest = _reduction(_larger)
+add = _lanewise(lambda b, x, y: b.fadd(x, y) if _is_float(x) else b.add(x, y))
+multiply = _lanewise(lambda b, x, y: b.fmul(x, y))
+divide = _lanewise(lambda b, x, y: b.fdiv(x, y))
+sqrt = _lanewise(lambda b, x: _call(b, f"llvm.sqrt.v{x.type.count}f64", x.type, [x]), 1)
+maximum = _lanewise(_larger)
+minimum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
+multiply_add = _lanewise(lambda b, *xyz: _call(b, f"llvm.fmuladd.v{xyz[0].type.count}f64", xyz[0].type, [*xyz]), 3)
+where_above = _lanewise(lambda b, x, y, z: b.select(b.fcmp_ordered(">", x, y), z, _filled(z, 0.0)), 3)
+xor = _lanewise(lambda b, x, y: b.xor(x, y))
+shift_left = _lanewise(lambda b, x, y: b.shl(x, y))
+shift_right = _lanewise(lambda b, x, y: b.lshr(x, y))
+
+
+@intrinsic(prefer_literal=True)
+def splat(_: Any, value: Any, count: Any) -> Any:
+    """`count` lanes that all hold `value`."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    vector = Vector(types.unliteral(value), count.literal_value)
+    return signature(vector, vector.dtype, count), lambda c, b, s, args: _splat(b, args[0], vector.count)
+
+
+@intrinsic
+def pack(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    def generate(context: Any, builder: Any, kinds: Any, args: Any) -> Any:
+        vector = ir.Constant(context.get_value_type(kinds.return_type), None)
+        for index, value in enumerate(args):
+            vector = builder.insert_element(vector, value, _I32(index))
+        return vector
+
+    return signature(Vector(a, 4), a, b, c, d), generate
+
+
+def _pointer(context: Any, builder: Any, kind: Any, value: Any, index: Any, lane: Any) -> Any:
+    """The address of one lane, checked when Numba's bounds checks are on."""
+    array = context.make_array(kind)(context, builder, value)
+    *leading, last = cgutils.unpack_tuple(builder, index) if kind.ndim > 1 else [index]
+    where = [*leading, builder.add(last, lane)]
+    return cgutils.get_item_pointer(context, builder, kind, array, where, boundscheck=context.enable_boundscheck)
+
+
+def _index_type(array: Any) -> Any:
+    return types.UniTuple(types.int64, array.ndim) if array.ndim > 1 else types.int64
+
+
+def _read(context: Any, builder: Any, like: Vector, kind: Any, array: Any, index: Any, count: Any = None) -> Any:
+    element = context.get_data_type(kind.dtype)
+    stored = ir.VectorType(element, like.count)
+    last = _I64(like.count - 1) if count is None else builder.sub(count, _I64(1))
+    _pointer(context, builder, kind, array, index, last)
+    if count is not None:
+        lanes = ir.Constant(ir.VectorType(_I64, like.count), list(range(like.count)))
+        wanted = builder.icmp_signed("<", lanes, _splat(builder, count, like.count))
+    values = zeros = ir.Constant(stored, None)
+    start = builder.bitcast(_pointer(context, builder, kind, array, index, _I64(0)), stored.as_pointer())
+    if kind.layout == "C" and count is None:
+        values = builder.load(start, align=1)
+    elif kind.layout == "C" and isinstance(kind.dtype, types.Float) and target_has("avx", context):
+        name = "pd.256" if kind.dtype.bitwidth == 64 else "ps"
+        bits = builder.sext(wanted, ir.VectorType(ir.IntType(kind.dtype.bitwidth), like.count))
+        values = _call(builder, f"llvm.x86.avx.maskload.{name}", stored, [builder.bitcast(start, cgutils.voidptr_t), bits])
+    else:
+        for lane in map(_I64, range(like.count)):
+            safe = builder.select(builder.icmp_signed("<", lane, last), lane, last)
+            item = builder.load(_pointer(context, builder, kind, array, index, safe), align=1)
+            values = builder.insert_element(values, item, lane)
+        values = values if count is None else builder.select(wanted, values, zeros)
+    if kind.dtype == like.dtype:
+        return values
+    widen = builder.fpext if isinstance(kind.dtype, types.Float) else builder.sitofp if kind.dtype.signed else builder.uitofp
+    return widen(values, context.get_value_type(like))
+
+
+@intrinsic
+def load(_: Any, like: Any, array: Any, index: Any) -> Any:
+    """A vector of the type of `like`, read along the last axis from `index`."""
+    kinds = signature(like, like, array, _index_type(array))
+    return kinds, lambda c, b, s, args: _read(c, b, like, array, *args[1:])
+
+
+@intrinsic
+def load_first(_: Any, like: Any, array: Any, index: Any, count: Any) -> Any:
+    """Like `load` for four lanes, but it touches only the first `count` ≥ 1 elements; the rest are zero."""
+    kinds = signature(like, like, array, _index_type(array), types.int64)
+    return kinds, lambda c, b, s, args: _read(c, b, like, array, *args[1:])
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    if array.dtype != vector.dtype or not array.mutable:
+        return None
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        pointers = [_pointer(context, builder, array, *args[:2], _I64(lane)) for lane in range(vector.count)]
+        if array.layout == "C":
+            builder.store(args[2], builder.bitcast(pointers[0], args[2].type.as_pointer()), align=1)
+        else:
+            for lane, pointer in enumerate(pointers):
+                builder.store(builder.extract_element(args[2], _I32(lane)), pointer, align=1)
+
+    return types.void(array, _index_type(array), vector), generate
+
+
+@intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    return vector.dtype(vector, types.int64), lambda c, b, s, args: b.extract_element(*args)
+
+
+@intrinsic
+def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The sums (v0 + v1) + (v2 + v3) of four vectors of four lanes."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        ab, cd = (
+            builder.fadd(_shuffle(builder, *pair, [0, 4, 2, 6]), _shuffle(builder, *pair, [1, 5, 3, 7]))
+            for pair in (args[:2], args[2:])
+        )
+        return builder.fadd(_shuffle(builder, ab, cd, [0, 1, 6, 7]), _shuffle(builder, ab, cd, [2, 3, 4, 5]))
+
+    return signature(a, a, b, c, d), generate
+
+
+@intrinsic
+def lanes_at_least(_: Any, vector: Any, floor: Any) -> Any:
+    """A bit for each lane that is at least `floor`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        compare = builder.fcmp_ordered if _is_float(args[0]) else builder.icmp_signed
+        passed = compare(">=", args[0], _splat(builder, args[1], vector.count))
+        return builder.zext(builder.bitcast(passed, ir.IntType(vector.count)), _I64)
+
+    return types.uint64(vector, vector.dtype), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda c, b, s, args: b.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda c, b, s, args: b.ctpop(args[0])
+
+
+@intrinsic
+def signed_halves(_: Any, words: Any) -> Any:
+    """Each 64-bit lane as two int32, the low half first, converted to float64."""
+    result = Vector(types.float64, 2 * words.count)
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        halves = builder.bitcast(args[0], ir.VectorType(_I32, result.count))
+        return builder.sitofp(halves, context.get_value_type(result))
+
+    return signature(result, words), generate
+
+
+@intrinsic
+def add_pair_products(_: Any, sums: Any, codes: Any, pair: Any) -> Any:
+    """To each int16 lane add its two unsigned code bytes times the two signed bytes of `pair`, wrapping.
+
+    `pair` holds its bytes twice, so that a load alone broadcasts it. Codes must be below 128.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        total, packed, weights = args
+        if target_has("avx2", context):
+            bytes_type = ir.VectorType(ir.IntType(8), 32)
+            weights = builder.bitcast(_splat(builder, weights, 8), bytes_type)
+            parts = []
+            for start in range(0, sums.count, 16):
+                part = _shuffle(builder, packed, packed, list(range(start, start + 16)))
+                operands = [builder.bitcast(part, bytes_type), weights]
+                parts.append(_call(builder, "llvm.x86.avx2.pmadd.ub.sw", part.type, operands))
+            while len(parts) > 1:
+                both = list(range(2 * parts[0].type.count))
+                parts = [_shuffle(builder, *parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+            return builder.add(total, parts[0])
+        weights, eight = _splat(builder, builder.trunc(weights, ir.IntType(16)), sums.count), _filled(total, 8)
+        first = builder.mul(builder.and_(packed, _filled(total, 255)), builder.ashr(builder.shl(weights, eight), eight))
+        second = builder.mul(builder.lshr(packed, eight), builder.ashr(weights, eight))
+        return builder.add(total, builder.add(first, second))
+
+    return signature(sums, sums, codes, types.int32), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch a cache line. The index may lie outside the array."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(3), _I32(1)])
+
+    return types.void(array, types.int64), generate

@@ -1,0 +1,1 @@
+"""Policies. Their public names are exported by `fastens`."""

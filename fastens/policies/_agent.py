@@ -1,0 +1,117 @@
+"""A model with its scale and its generator: what `policy.state` is, and what the simulation loop plays."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import uint64
+
+from fastens._checks import LIMIT, Array
+from fastens._jit import compiled, inlined
+from fastens._state import State
+from fastens.actions._search import Search
+from fastens.kernels import _random as random
+from fastens.kernels._products import copy_row, dot
+from fastens.policies._model import Model, load_row
+from fastens.policies._scale import Scale
+
+
+class Agent(State):
+    saved = ("stream", "model")
+
+    model: Any
+    scale: Scale
+    epsilon: float
+    stream: Array
+    row: Array
+    plain: Search
+
+    def __init__(self, model: Model, scale: Scale, epsilon: float) -> None:
+        row, plain = np.zeros_like(model.parameter), Search(np.zeros((0, model.ridge.dim)))
+        super().__init__(epsilon=epsilon, stream=random.new_stream(), row=row, scale=scale, model=model, plain=plain)
+
+    def is_unsafe(self) -> bool:
+        return bool(self.model.ridge.unsafe)
+
+    @compiled
+    def select(self, features: Array) -> int:
+        """The index of the chosen row of a C-contiguous float64 (K, d) array."""
+        if len(features) == 0 or features.shape[1] != self.model.ridge.dim:
+            raise ValueError("select needs an array of shape (K, dim) with K ≥ 1")
+        self.plain.point_at(features)
+        return self._pick(self.plain)
+
+    @compiled
+    def select_from(self, catalogue: Search) -> int:
+        """The index of the chosen action of `FiniteActions(...).state`."""
+        if catalogue.scan.rows.doubles.shape[1] != self.model.ridge.dim:
+            raise ValueError("select_from needs a catalogue of the policy's dim")
+        return self._pick(catalogue)
+
+    @compiled
+    def update(self, x: Array, reward: float) -> None:
+        """Learn from one row and its reward."""
+        if x.size != self.model.ridge.dim or self.try_update(x, reward, 1.0) < 0:
+            raise ValueError("update needs x of length dim and a reward, all finite and at most 1e100")
+
+    @compiled
+    def start(self, key: int, run: int) -> None:
+        random.seed(self.stream, key, run, 0)
+        self.model.start(self.stream)
+
+    @inlined
+    def radius(self) -> float:
+        ridge = self.model.ridge
+        return self.scale.value(ridge, ridge.steps, ridge.squares, ridge.mass)
+
+    @compiled
+    def ask(self, chooser: Any) -> None:
+        key = random.next_key(self.stream)
+        if self.epsilon > 0.0 and random.uniform(self.stream) < self.epsilon:
+            for j in range(self.row.size):
+                self.row[j] = 0.0
+            chooser.ask(self.row, key)  # every action ties
+        else:
+            self.model.propose(chooser, self.radius(), self.stream, key)
+
+    @inlined
+    def learn(self, chooser: Any, reward: float) -> None:
+        self.model.observe(chooser.chosen, reward, 1.0)
+
+    @compiled
+    def _pick(self, search: Search) -> int:
+        self.ask(search)
+        search.answer()
+        return search.index
+
+    @compiled
+    def try_select(self, features: Array) -> int:
+        """`select`, or −1 with nothing changed if a feature is out of range."""
+        flat, valid = features.flat, True
+        for i in range(features.size):
+            valid &= abs(flat[uint64(i)]) <= LIMIT
+        self.plain.point_at(features)
+        return self._pick(self.plain) if valid else -1
+
+    @compiled
+    def try_update(self, x: Array, reward: float, weight: float) -> int:
+        """−1 with nothing changed if a number is out of range; otherwise whether V⁻¹ has become unsafe."""
+        if not load_row(self.row, x, reward, weight, LIMIT):
+            return -1
+        root_weight = math.sqrt(weight)
+        self.model.observe(self.row, root_weight * reward, root_weight)
+        return self.model.ridge.unsafe
+
+    @compiled
+    def draw_rows(self, out: Array) -> None:
+        for row in range(len(out)):
+            self.model.draw(self.radius(), self.stream)
+            for j in range(out.shape[1]):
+                out[row, j] = self.model.parameter[j]
+
+    @compiled
+    def evaluate(self, features: Array, widths: bool, out: Array) -> None:
+        ridge = self.model.ridge
+        for row in range(len(features)):
+            copy_row(self.row, features, row)
+            out[row] = math.sqrt(ridge.variance(self.row)) if widths else dot(self.row, ridge.theta)

@@ -1,0 +1,221 @@
+"""The compiled side of `PerArm`: a stack of models, one for each arm."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastens._checks import LIMIT, Array
+from fastens._jit import compiled, inlined
+from fastens._state import State, memory, require, rows, shared, stack
+from fastens._state_type import sibling
+from fastens.actions._base import Chooser
+from fastens.actions._finite import vote
+from fastens.actions._leaders import Leaders
+from fastens.kernels import _random as random
+from fastens.kernels._products import copy_row, dot, rescale
+from fastens.policies._model import Model, load_row
+from fastens.policies._scale import Scale
+
+_POOLED_ROWS = 4.0  # an arm's estimate of its noise starts from this many rows' worth of all arms' estimate
+
+
+class Arms(State):
+    """Models fit rewards less `origin`, the first reward. Centred, they shrink towards the mean of all rewards."""
+
+    saved = ("stream", "models", "key", "born", "steps", "origin", "total", "mass")
+
+    models: Any  # a stack, which compiled code sees as its first row
+    room: Any  # the stack of which `models` is the start
+    stride: int
+    count: int
+    scale: Scale
+    epsilon: float
+    centred: int
+    stream: Array
+    spare_stream: Array
+    key: int
+    born: int  # arms ever started, which numbers their streams
+    steps: int
+    origin: float
+    total: float
+    mass: float
+    row: Array
+    scores: Array
+    leaders: Leaders
+
+    def __init__(self, model: Model, count: int, scale: Scale, epsilon: float, centred: bool) -> None:
+        models = stack(model, count)
+        super().__init__(
+            room=shared(models),
+            models=shared(models),
+            scores=shared(np.zeros(count)),
+            stride=memory(model).nbytes,
+            count=count,
+            epsilon=epsilon,
+            centred=centred,
+            **dict.fromkeys(("key", "born", "steps"), 0),
+            **dict.fromkeys(("origin", "total", "mass"), 0.0),
+            stream=random.new_stream(),
+            spare_stream=random.new_stream(),
+            scale=scale,
+            row=np.zeros_like(model.parameter),
+            leaders=Leaders(1),
+        )
+
+    def check(self) -> None:
+        require(0 <= self.steps < 2**62 and self.mass >= 0, "steps or mass")
+
+    def copy(self) -> "Arms":
+        twin = super().copy()
+        twin.resize(self.models.copy(), self.count)
+        return twin
+
+    def is_unsafe(self) -> bool:
+        return bool(self.models.ridge.unsafe.any())
+
+    def resize(self, room: Any, count: int) -> None:
+        self.room, self.models, self.scores, self.count = room, rows(room, slice(count)), np.zeros(count), count
+
+    @compiled
+    def select(self, context: Array) -> int:
+        """The position in `arms` of the arm chosen for a context."""
+        arm = self.try_select(context) if context.size == self.models.ridge.dim else -1
+        if arm < 0:
+            raise ValueError("select needs a context of length dim, finite and at most 1e100")
+        return arm
+
+    @compiled
+    def update(self, context: Array, arm: int, reward: float) -> None:
+        """Learn the reward of the arm at this position."""
+        fits = context.size == self.models.ridge.dim and 0 <= arm < self.count
+        if not fits or self.try_update(context, arm, reward, 1.0) < 0:
+            raise ValueError("update needs a context of length dim, an arm's position and a reward, all in range")
+
+    @inlined
+    def _model(self, arm: int) -> Any:
+        return sibling(self.models, arm * self.stride)
+
+    @compiled
+    def start(self, key: int, run: int) -> None:
+        random.seed(self.stream, key, run, 0)
+        self.key = random.next_key(self.stream)
+        for arm in range(self.count):
+            self.start_arm(arm)
+
+    @compiled
+    def start_arm(self, arm: int) -> None:
+        random.seed(self.spare_stream, self.key, self.born, 0)
+        self.born += 1
+        self._model(arm).start(self.spare_stream)
+
+    @inlined
+    def _centre(self) -> float:
+        return self.total / self.mass if self.centred and self.mass > 0.0 else 0.0
+
+    @inlined
+    def _mean(self, ridge: Any, x: Array, centre: float) -> float:
+        """The predicted reward, less `origin` and the centre."""
+        return dot(x, ridge.theta) - centre * dot(x, ridge.offset_fit)
+
+    @inlined
+    def _squares(self, ridge: Any, centre: float) -> float:
+        return max(ridge.squares - centre * (2.0 * ridge.offset_products - centre * ridge.offset_squares), 0.0)
+
+    @compiled
+    def _score(self, x: Array, variant: int, stream: Array) -> None:
+        centre, squares, mass = self._centre(), 0.0, 0.0
+        for arm in range(self.count):
+            squares += self._squares(self._model(arm).ridge, centre)
+            mass += self._model(arm).ridge.mass
+        pooled = _POOLED_ROWS * squares / mass if mass > 0.0 else 0.0
+        for arm in range(self.count):
+            model = self._model(arm)
+            ridge = model.ridge
+            scale = self.scale.value(ridge, self.steps, self._squares(ridge, centre) + pooled, ridge.mass + _POOLED_ROWS)
+            self.scores[arm] = self._mean(ridge, x, centre) + scale * model.bonus(x, variant, stream)
+
+    @compiled
+    def _choose(self, x: Array, leaders: Leaders) -> int:
+        leaders.clear(random.next_key(self.stream), -math.inf)
+        if self.epsilon > 0.0 and random.uniform(self.stream) < self.epsilon:
+            for arm in range(self.count):
+                self.scores[arm] = 0.0
+        else:
+            self._score(x, random.below(self.stream, self.models.variants()), self.stream)
+        for arm in range(self.count):
+            if leaders.allows(arm):
+                leaders.offer(self.scores[arm], arm)
+        leaders.sort()
+        return leaders.indices[0]
+
+    @compiled
+    def _observe(self, x: Array, arm: int, reward: float, root_weight: float) -> None:
+        model = self._model(arm)
+        if self.centred and self.mass == 0.0 and root_weight > 0.0:
+            self.origin = reward
+        self.total = model.ridge.forgetting * self.total + root_weight**2 * (reward - self.origin)
+        self.mass = model.ridge.forgetting * self.mass + root_weight**2
+        self.steps += 1
+        model.observe(x, root_weight * (reward - self.origin), root_weight)
+
+    @inlined
+    def ask(self, context: Chooser) -> None:
+        context.index = self._choose(context.chosen, self.leaders)
+
+    @inlined
+    def learn(self, context: Chooser, reward: float) -> None:
+        self._observe(context.chosen, context.index, reward, 1.0)
+
+    @compiled
+    def try_select(self, context: Array) -> int:
+        """−1, with nothing changed, if a number is out of range."""
+        return self._choose(self.row, self.leaders) if load_row(self.row, context, 0.0, 1.0, LIMIT) else -1
+
+    @compiled
+    def try_update(self, context: Array, arm: int, reward: float, weight: float) -> int:
+        """−1 with nothing changed if a number is out of range; otherwise whether V⁻¹ has become unsafe."""
+        if not load_row(self.row, context, reward, weight, LIMIT):
+            return -1
+        self._observe(self.row, arm, reward, math.sqrt(weight))
+        return self._model(arm).ridge.unsafe
+
+    @compiled
+    def teach(self, contexts: Array, arms: Array, rewards: Array, root_weights: Array) -> bool:
+        unsafe = False
+        for i in range(len(contexts)):
+            copy_row(self.row, contexts, i)
+            rescale(self.row, root_weights[i], self.row)
+            self._observe(self.row, arms[i], rewards[i], root_weights[i])
+            unsafe |= self._model(arms[i]).ridge.unsafe == 1
+        return unsafe
+
+    @compiled
+    def rank_rows(self, contexts: Array, masks: Array, leaders: Leaders, out: Array) -> None:
+        """`masks` has one row for all contexts, or one for each."""
+        for i in range(len(contexts)):
+            copy_row(self.row, contexts, i)
+            leaders.restrict(masks[i % len(masks)])
+            self._choose(self.row, leaders)
+            for place in range(out.shape[1]):
+                out[i, place] = leaders.indices[place]
+
+    @compiled
+    def count_votes(self, contexts: Array, masks: Array, draws: int, out: Array) -> int:
+        """Add the votes of every variant, or of `draws` draws, to `out`. Returns their number."""
+        draws = self.models.variants() or draws
+        random.seed(self.spare_stream, self.stream[0], self.stream[3], 1)
+        for i in range(len(contexts)):
+            copy_row(self.row, contexts, i)
+            for variant in range(draws):
+                self._score(self.row, variant, self.spare_stream)
+                vote(self.scores, masks[i % len(masks)], out[i])
+        return draws
+
+    @compiled
+    def predict(self, contexts: Array, out: Array) -> None:
+        centre = self._centre()
+        for i in range(len(contexts)):
+            copy_row(self.row, contexts, i)
+            for arm in range(self.count):
+                out[i, arm] = self.origin + (centre + self._mean(self._model(arm).ridge, self.row, centre))

@@ -1,0 +1,228 @@
+"""One model of the context for each arm."""
+
+import functools
+import numbers
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastens import _checks as check
+from fastens._checks import Array
+from fastens._jit import unchecked_entry
+from fastens._state import memory, rows, stack
+from fastens.actions._leaders import Leaders
+from fastens.policies._arms import Arms
+from fastens.policies._learner import ANY_VECTOR, FLOAT64, MONTE_CARLO_DRAWS, NUMBERS, Learner
+from fastens.policies._policy import Policy, build_policy
+
+_NO_MASKS = np.zeros((1, 0), np.bool_)
+
+
+class PerArm(Learner):
+    """Choose among labelled arms, each with its own copy of `policy` as a model of the context.
+
+    `arms` is a count, for the labels 0, 1, …, or a list of hashable labels. `policy` lends its options and
+    seed, and is not changed. With `center`, arms shrink towards the mean of all rewards and not towards 0;
+    by default that is so when the policy has `scale="auto"`.
+    """
+
+    _kind = "per-arm"
+
+    def __init__(self, policy: Policy, arms: int | Iterable[Hashable], *, center: bool | None = None) -> None:
+        if not isinstance(policy, Policy):
+            raise TypeError(f"policy must be a policy such as EnsembleSampling(dim), not {type(policy).__name__}")
+        if isinstance(arms, str | bytes) or not isinstance(arms, Iterable | numbers.Integral):
+            raise TypeError(f"arms must be a count or a list of labels, not {arms!r}")
+        self._policy = policy._twin()
+        self._center = isinstance(policy._options["scale"], str) if center is None else check.flag(center, "center")
+        labels = [_plain(label) for label in arms] if isinstance(arms, Iterable) else range(check.integer(arms, "arms"))
+        self._arm_bytes = memory(policy._new_model(per_arm=True)).nbytes
+        check.require_memory(len(labels) * self._arm_bytes, f"a model for each of {len(labels)} arms")
+        self._set_labels(tuple(labels))
+        super().__init__(policy.dim, policy._key)
+        self._names = policy._names
+
+    @property
+    def arms(self) -> list[Any]:
+        """The labels, in the order of masks, probabilities and predictions."""
+        return list(self._labels)
+
+    @property
+    def steps(self) -> int:
+        """The number of rows seen, over all arms."""
+        return 0 if self._agent is None else self._agent.steps
+
+    def __repr__(self) -> str:
+        return f"PerArm({self._policy!r}, {len(self._labels)} arms)"
+
+    def select(self, context: Any, *, mask: Any = None) -> Any:
+        """The label of the chosen arm, or an array of labels for a batch of contexts.
+
+        `mask` is True where an arm is allowed; a batch may have one mask for each context.
+        """
+        with self._lock:
+            if mask is None and type(context) is np.ndarray and context.dtype is FLOAT64 and context.shape == (self.dim,):
+                position = (self._quick.get("try_select") or self._entry("try_select", ANY_VECTOR))(context)
+                if position >= 0:
+                    return self._labels[position]
+            best = self._rank(context, 1, mask)
+            return self._labels[best[0]] if best.ndim == 1 else self._label_array()[best[:, 0]]
+
+    def rank(self, context: Any, k: int, *, mask: Any = None) -> Array:
+        """The labels of the k best arms under one draw, best first; a row of them for each context of a batch."""
+        with self._lock:
+            return self._label_array()[self._rank(context, check.integer(k, "k", high=len(self._labels)), mask)]
+
+    def probabilities(self, context: Any, *, mask: Any = None) -> Array:
+        """The chance that `select` gives each arm: exact where the policy's own `probabilities` is."""
+        with self._lock:
+            given = self._rows(context, "context")[0]
+            contexts, out = self._blank_table(given, len(self._labels), np.float64)
+            masks = self._masks(mask, given, 1)
+            out /= self.state.count_votes(contexts, masks, MONTE_CARLO_DRAWS, out)
+        if epsilon := self._policy._epsilon:
+            out += epsilon * ((masks / masks.sum(axis=1, keepdims=True) if masks.size else 1 / out.shape[1]) - out)
+        return out[0] if given.ndim == 1 else out
+
+    def predict(self, context: Any) -> Array:
+        """Each arm's expected reward; a row of them for each context of a batch."""
+        with self._lock:
+            given = self._rows(context, "context")[0]
+            contexts, out = self._blank_table(given, len(self._labels), np.float64)
+            self.state.predict(contexts, out)
+        return out[0] if given.ndim == 1 else out
+
+    def update(self, context: Any, arm: Any, reward: Any, *, weight: Any = None) -> None:
+        """Learn from one context or a batch, with the label of each one's arm. Bad input changes nothing."""
+        with self._lock:
+            status = -1
+            plain = type(context) is np.ndarray and context.dtype is FLOAT64 and context.shape == (self.dim,)
+            if plain and weight is None and type(reward) in NUMBERS and abs(reward) < 1e30:
+                update = self._quick.get("try_update") or self._entry("try_update", *_UPDATE_TYPES)
+                status = update(context, self._position(arm), reward, 1.0)
+            if status < 0:
+                status = self._update_rows(context, arm, reward, weight)
+            if status:
+                self._note_unsafe()
+
+    def add_arm(self, label: Hashable) -> None:
+        """Add an arm that has seen no data."""
+        with self._lock:
+            agent, count = self.state, len(self._labels)
+            models, room = agent.models, agent.room
+            if len(memory(room)) == count:
+                check.require_memory((count + count // 4 + 1) * self._arm_bytes, f"{count + 1} arms")
+                room = stack(rows(models, 0), count + count // 4 + 1)
+                memory(room)[:count] = memory(models)
+            blank = self._policy._new_model(per_arm=True)
+            self._set_labels((*self._labels, _plain(label)))
+            memory(room)[count] = memory(blank)
+            agent.resize(room, count + 1)
+            agent.start_arm(count)
+
+    def remove_arm(self, label: Hashable) -> None:
+        """Remove an arm and its model. The arms after it move up one place."""
+        with self._lock:
+            agent, position = self.state, self._position(label)
+            self._set_labels(self._labels[:position] + self._labels[position + 1 :])
+            words = memory(agent.models)
+            for row in range(position, len(words) - 1):  # row by row, as an overlapping move would copy them all
+                words[row] = words[row + 1]
+            agent.resize(agent.room, len(words) - 1)
+
+    def _set_labels(self, labels: tuple[Any, ...]) -> None:
+        if not labels:
+            raise ValueError("arms must hold at least one arm")
+        try:
+            positions = {label: position for position, label in enumerate(labels)}
+        except TypeError as error:
+            raise TypeError(f"the label of an arm must be hashable: {error}") from None
+        for position, label in enumerate(labels):
+            if positions[label] != position or label != label:
+                raise ValueError(f"arms must have distinct labels, but {label!r} is repeated or not a value")
+        self._labels, self._positions = labels, positions
+        self._labels_as_array: Array | None = None
+
+    def _label_array(self) -> Array:
+        if self._labels_as_array is None:
+            uniform = {type(label) for label in self._labels} in ({int}, {float}, {bool})
+            labels = self._labels
+            self._labels_as_array = np.array(labels) if uniform else np.fromiter(labels, object, len(labels))
+        return self._labels_as_array
+
+    def _position(self, label: Any, row: int | None = None) -> int:
+        try:
+            return self._positions[label]
+        except (KeyError, TypeError):
+            raise ValueError(f"arm {label!r}{'' if row is None else f' in row {row}'} is not among the arms") from None
+
+    def _entry(self, method: str, *argument_types: Any) -> Any:
+        entry = unchecked_entry(getattr(Arms, method), self.state._numba_type_, *argument_types)
+        return self._quick.setdefault(method, functools.partial(entry, int(self.state)))
+
+    def _blank_table(self, given: Array, columns: int, dtype: Any) -> tuple[Array, Array]:
+        contexts = given.reshape(-1, self.dim)
+        check.require_memory(8 * len(contexts) * columns, "a result for each context and arm")
+        return contexts, np.zeros((len(contexts), columns), dtype)
+
+    def _masks(self, mask: Any, contexts: Array, k: int) -> Array:
+        if mask is None:
+            return _NO_MASKS
+        batch = len(contexts) if contexts.ndim == 2 else None
+        return np.atleast_2d(check.mask_of(mask, len(self._labels), at_least=k, rows=batch))
+
+    def _rank(self, context: Any, k: int, mask: Any) -> Array:
+        given, names = self._rows(context, "context")
+        contexts, out = self._blank_table(given, k, np.int64)
+        self.state.rank_rows(contexts, self._masks(mask, given, k), _leaders(k).copy(), out)
+        self._names = names
+        return out[0] if given.ndim == 1 else out
+
+    def _update_rows(self, context: Any, arm: Any, reward: Any, weight: Any) -> int:
+        given, names = self._rows(context, "context")
+        contexts = given.reshape(-1, self.dim)
+        lone = not isinstance(arm, Iterable) or isinstance(arm, str | bytes)
+        if given.ndim == 1 or lone or (isinstance(arm, tuple) and len(contexts) == 1 and arm in self._labels):
+            positions = [self._position(arm)] * len(contexts)
+        else:
+            positions = [self._position(label, row) for row, label in enumerate(arm)]
+        if len(positions) != len(contexts):
+            raise ValueError(f"arm must have a label for each of {len(contexts)} contexts, not {len(positions)}")
+        unsafe = self.state.teach(contexts, np.array(positions, np.int64), *self._outcomes(contexts, reward, weight))
+        self._names = names
+        return unsafe
+
+    def _new_agent(self) -> Arms:
+        policy = self._policy
+        model, scale = policy._new_model(per_arm=True), policy._new_scale(per_arm=True)
+        return Arms(model, len(self._labels), scale, policy._epsilon, self._center)
+
+    def _header(self) -> dict[str, Any]:
+        return self._policy._header() | {"center": self._center, "arms": [_encode(label) for label in self._labels]}
+
+
+_UPDATE_TYPES = (ANY_VECTOR, types.int64, types.float64, types.float64)
+_leaders = functools.lru_cache(maxsize=8)(Leaders)
+
+
+def per_arm_from_header(header: Mapping[str, Any]) -> PerArm:
+    policy = build_policy(header["policy"], header["dim"], header["options"])
+    return PerArm(policy, [_decode(label) for label in header["arms"]], center=header["center"])
+
+
+def _plain(label: Any) -> Any:
+    return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+
+
+def _encode(label: Any) -> Any:
+    if type(label) is tuple:
+        return [_encode(_plain(part)) for part in label]
+    if label is None or type(label) in (str, int, float, bool):
+        return label
+    raise TypeError(f"save takes labels that are text, numbers, None or tuples of these, not {label!r}; pickle takes any")
+
+
+def _decode(label: Any) -> Any:
+    return tuple(map(_decode, label)) if isinstance(label, list) else label

@@ -1,0 +1,216 @@
+"""The ridge regression that every policy shares."""
+
+import math
+
+import numpy as np
+
+from fastens._checks import Array
+from fastens._jit import compiled, inlined
+from fastens._state import State, require
+from fastens.kernels._products import combine, divide, dot, rescale, rescale_rows, score_rows
+from fastens.kernels._rank_one import factor_inverse, solve_lower, solve_upper, update_factors, update_inverse
+from fastens.kernels._simd import padded
+
+SOLVERS = ("auto", "sherman-morrison", "cholesky")
+_RISK_LIMIT = 1e7  # of trace(V) · max diag(V⁻¹) · √rows, which follows the relative error in units of 2⁻⁵³
+
+
+class Ridge(State):
+    """V = λI + Σ xxᵀ and θ̂. `matrix` holds V⁻¹ or, once `factored`, the U of V = Uᵀ diag(pivots) U.
+
+    Vectors and both sides of the matrix are padded to a multiple of four, as if by features that are always 0.
+    """
+
+    saved = (
+        *("factored", "unsafe", "steps", "matrix", "pivots", "rotated", "theta", "trace", "widest"),
+        *("log_det", "growth", "potential", "mass", "squares", "offset_fit", "offset_products", "offset_squares"),
+    )
+
+    dim: int
+    regularization: float
+    forgetting: float
+    refreshed: int  # how many coordinates get their share of the ridge back in each step
+    forced: int
+    tracks_gain: int
+    factored: int
+    unsafe: int
+    steps: int
+    matrix: Array
+    pivots: Array
+    rotated: Array  # Uθ̂
+    theta: Array
+    trace: float
+    widest: float  # at least the largest diagonal entry of V⁻¹
+    log_det: float  # log(det V / λ^d) is this plus log(growth), which spares a logarithm in each step
+    growth: float
+    potential: float  # Σ xᵀV⁻¹x, each taken before its update
+    mass: float  # the discounted number of rows
+    squares: float  # Σ e² / (1 + xᵀV⁻¹x) over residuals e taken before each update
+    offset_fit: Array  # θ̂ for a reward that is always 1, with which rewards can be centred afterwards
+    offset_products: float
+    offset_squares: float
+    gain: Array  # V⁻¹x for the last row, after its update
+    last_variance: float
+    work: Array
+
+    def __init__(self, dim: int, regularization: float, forgetting: float, solver: str, *, per_arm: bool) -> None:
+        size, factored = padded(dim), solver == "cholesky"
+        zeros, real = np.zeros(size), np.arange(size) < dim
+        # A coordinate waits at most one half-life for its share.
+        period = max(1, min(dim, int(math.log(0.5) / math.log(forgetting)))) if forgetting < 1 else 0
+        sums = ("log_det", "potential", "mass", "squares", "offset_products", "offset_squares", "last_variance")
+        super().__init__(
+            dim=dim,
+            regularization=regularization,
+            forgetting=forgetting,
+            refreshed=-(-dim // period) if period else 0,
+            forced=solver == "sherman-morrison",
+            tracks_gain=per_arm,
+            factored=factored,
+            unsafe=0,
+            steps=0,
+            trace=dim * regularization,
+            widest=1 / regularization,
+            growth=1.0,
+            **dict.fromkeys(sums, 0.0),
+            theta=zeros,
+            offset_fit=np.zeros(size if per_arm else 0),
+            gain=zeros,
+            work=zeros,
+            rotated=zeros,
+            pivots=np.where(real, regularization, 1.0),
+            matrix=np.diag(np.where(real & (not factored), 1 / regularization, 1.0)),
+        )
+
+    def check(self) -> None:
+        require(np.isin(self.factored, (0, 1)), "factored")
+        require(np.logical_and(self.steps >= 0, self.steps < 2**62), "steps")
+        require(self.pivots > 0, "pivots")
+        require(np.minimum(self.mass, self.squares) >= 0, "mass or squares")
+        require(np.minimum(self.growth, self.trace) > 0, "growth or trace")
+        require((np.diagonal(self.matrix, axis1=-2, axis2=-1) > 0).all(axis=-1) | (self.unsafe == 1), "matrix")
+
+    def root(self) -> Array:
+        """The upper triangular R with V = RᵀR."""
+        ridge = self.copy()
+        ridge.factor()
+        return (np.sqrt(ridge.pivots)[:, None] * ridge.matrix)[: self.dim, : self.dim]
+
+    @compiled
+    def factor(self) -> None:
+        """Move from V⁻¹ to Cholesky factors, for good."""
+        if not self.factored:
+            factor_inverse(self.matrix, self.pivots, self.work)
+            score_rows(self.matrix, 0, len(self.matrix), self.theta, self.rotated)
+            self.factored = 1
+
+    @compiled
+    def inverse_is_safe(self, squared_norm: float) -> bool:
+        """Whether V⁻¹ would stay accurate through rows with this total squared norm."""
+        load = (self.trace + squared_norm) * math.sqrt(self.mass + 1.0)
+        if load * self.widest > _RISK_LIMIT:
+            self.widest = 0.0
+            for j in range(self.dim):
+                self.widest = max(self.widest, self.matrix[j, j])
+        return load * self.widest <= _RISK_LIMIT
+
+    @compiled
+    def update(self, x: Array, reward: float, root_weight: float) -> None:
+        """Add a row and its reward, both already multiplied by `root_weight`, which is 0 for a row of the prior."""
+        if not (self.factored or self.unsafe or self.inverse_is_safe(dot(x, x))):
+            if self.forced:
+                self.unsafe = 1
+            else:
+                self.factor()
+        if not self.factored:
+            self.finish_inverse_update(x, reward, root_weight, update_inverse(self.matrix, x, self.gain))
+            return
+        rescale(self.work, 1.0, x)
+        variance, residual = update_factors(self.matrix, self.pivots, self.rotated, self.work, reward)
+        rescale(self.theta, 1.0, self.rotated)
+        solve_upper(self.matrix, self.theta)
+        if self.tracks_gain:
+            self.solve(x, self.gain)
+        self._count(x, residual, root_weight, variance, 1.0 / math.sqrt(1.0 + variance))
+
+    @compiled
+    def finish_inverse_update(self, x: Array, reward: float, root_weight: float, variance: float) -> None:
+        """The rest of an update, once V⁻¹ has lost wwᵀ and `gain` holds that w."""
+        shrink = 1.0 / math.sqrt(1.0 + variance)
+        residual = reward - dot(x, self.theta)
+        rescale(self.gain, shrink, self.gain)
+        combine(self.theta, residual, self.gain, self.theta)
+        self.trace += dot(x, x)
+        self._count(x, residual, root_weight, variance, shrink)
+
+    @inlined
+    def _count(self, x: Array, residual: float, root_weight: float, variance: float, shrink: float) -> None:
+        self.last_variance = variance
+        self.growth *= 1.0 + variance
+        if self.growth > 1e30:
+            self.log_det += math.log(self.growth)
+            self.growth = 1.0
+        offset_residual = 0.0
+        if self.offset_fit.size:
+            offset_residual = root_weight - dot(x, self.offset_fit)
+            combine(self.offset_fit, offset_residual, self.gain, self.offset_fit)
+        if root_weight > 0.0:
+            error, offset_error = residual * shrink, offset_residual * shrink
+            self.potential += variance
+            self.mass += 1.0
+            self.squares += error * error
+            self.offset_products += error * offset_error
+            self.offset_squares += offset_error * offset_error
+
+    @compiled
+    def discount(self) -> None:
+        """Multiply V by the forgetting factor, ridge and all; `prior_row` gives the ridge back."""
+        factor = self.forgetting
+        if self.factored:
+            for j in range(self.dim):
+                self.pivots[j] *= factor
+        else:
+            rescale_rows(self.matrix[: self.dim], 1.0 / factor)
+        self.trace *= factor
+        self.widest /= factor
+        self.log_det += self.dim * math.log(factor)
+        self.mass *= factor
+        self.squares *= factor
+        self.offset_products *= factor
+        self.offset_squares *= factor
+
+    @inlined
+    def prior_row(self, number: int, out: Array) -> None:
+        rescale(out, 0.0, out)
+        coordinate = (self.steps % self.dim * self.refreshed + number) % self.dim
+        out[coordinate] = math.sqrt(self.dim / self.refreshed * (1.0 - self.forgetting) * self.regularization)
+
+    @compiled
+    def solve(self, vector: Array, out: Array) -> None:
+        """out = V⁻¹ vector, where `out` is another array."""
+        if not self.factored:
+            score_rows(self.matrix, 0, len(self.matrix), vector, out)
+            return
+        rescale(out, 1.0, vector)
+        solve_lower(self.matrix, out)
+        divide(out, self.pivots)
+        solve_upper(self.matrix, out)
+
+    @compiled
+    def variance(self, x: Array) -> float:
+        """xᵀV⁻¹x."""
+        work = self.work
+        if not self.factored:
+            score_rows(self.matrix, 0, len(self.matrix), x, work)
+            return max(dot(x, work), 0.0)
+        rescale(work, 1.0, x)
+        solve_lower(self.matrix, work)
+        total = 0.0
+        for j in range(self.dim):
+            total += work[j] * (work[j] / self.pivots[j])
+        return total
+
+    @inlined
+    def information(self) -> float:
+        """log(det V / λ^d)."""
+        return max(self.log_det + math.log(self.growth), 0.0)

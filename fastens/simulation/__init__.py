@@ -1,0 +1,1 @@
+"""The one loop, its runner and its results."""

@@ -1,0 +1,47 @@
+"""The one loop, specialised on the types of the agent and the world."""
+
+import math
+from typing import Any
+
+from fastens._checks import Array
+from fastens._jit import compiled
+from fastens._state_type import sibling
+
+STOP, STEPS = range(2)
+"""The entries of `control`: another thread sets the first to end the loop, and reads the second as progress."""
+
+
+@compiled
+def play(
+    agent: Any, world: Any, places: Array, steps: Array, start: int, stop: int, regret: Array, reward: Array, control: Array
+) -> bool:
+    """Advance a group of runs in lockstep through checkpoints `start` to `stop`. False if it ended early.
+
+    Run i has its agent and its world `places[i]` bytes from `agent` and `world`, and records in row i.
+    """
+    runs = len(places)
+    for point in range(start, stop):
+        for _ in range(steps[point - 1] if point else 0, steps[point]):
+            for i in range(runs):
+                run = sibling(world, places[i, 1])
+                run.begin_round()
+                sibling(agent, places[i, 0]).ask(run.actions)
+            sharing = runs > 1
+            while sharing:
+                sharing = False
+                for i in range(runs):
+                    sharing |= sibling(world, places[i, 1]).actions.advance()
+            for i in range(runs):
+                run = sibling(world, places[i, 1])
+                run.actions.answer()
+                feedback = run.respond()
+                if control[STOP] or not math.isfinite(run.regret):
+                    return False
+                if not math.isnan(feedback):
+                    run.reward += feedback
+                    sibling(agent, places[i, 0]).learn(run.actions, feedback)
+            control[STEPS] += runs
+        for i in range(runs):
+            run = sibling(world, places[i, 1])
+            regret[i, point], reward[i, point] = run.regret, run.reward
+    return True

@@ -1,0 +1,93 @@
+"""`simulate`: many seeded runs of one policy."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+
+from fastens import _checks as check
+from fastens._checks import Array
+from fastens.environments._base import Environment
+from fastens.policies._learner import Learner, warn_unsafe
+from fastens.simulation._result import Result
+from fastens.simulation._runner import Job, Observer, require_pairing, run_range
+
+
+def simulate(
+    policy: Any,
+    environment: Environment | Callable[[np.random.Generator], Environment],
+    *,
+    horizon: int,
+    runs: int = 1,
+    seed: Any = None,
+    n_jobs: int | None = None,
+    executor: Executor | None = None,
+    progress: bool = True,
+    record: Any = 100,
+    observe: Observer | None = None,
+) -> Result:
+    """Play `runs` independent runs of `horizon` steps in the compiled loop.
+
+    `policy` lends its options and is not changed: each run starts with no data and streams of its own.
+    `environment` may be a function `rng -> environment`, which is called once for each run.
+    Run i depends on `seed` and i alone, whatever `runs`, `n_jobs` (threads; all cores by default) or `executor`.
+
+    `record` is a number of evenly spaced checkpoints, a list of steps, or "full" for every step.
+    `observe(policy, environment)` returns a dict of values to keep at each checkpoint, as
+    `fastens.diagnostics.snapshot` does. `progress` shows a bar on standard error once the work takes long.
+    """
+    runs, threads = check.integer(runs, "runs"), check.thread_count(n_jobs)
+    job = make_job(policy, environment, horizon=horizon, runs=runs, seed=seed, record=record, observe=observe)
+    with progress_bar(runs * horizon, check.flag(progress, "progress")) as report:
+        records = run_range(job, range(runs), threads, report)
+    if records.unsafe:
+        warn_unsafe()
+    return Result(job.steps, records.regret, records.reward, name=display_name(policy), diagnostics=records.diagnostics)
+
+
+def make_job(
+    policy: Any, environment: Any, *, horizon: int, runs: int, seed: Any, record: Any, observe: Observer | None = None
+) -> Job:
+    if not isinstance(policy, Learner):
+        raise TypeError(f"policy must be a policy such as EnsembleSampling(dim), not {policy!r:.60}")
+    if isinstance(environment, Environment) or not callable(environment):
+        require_pairing(policy, environment)
+    if observe is not None and not callable(observe):
+        raise TypeError(f"observe must be a function of a policy and an environment, not {observe!r:.60}")
+    steps = checkpoints(record, check.integer(horizon, "horizon", high=2**53), runs)
+    return Job(policy._twin(), environment, steps, check.seed_key(seed), observe)
+
+
+def checkpoints(record: Any, horizon: int, runs: int) -> Array:
+    if isinstance(record, str):
+        check.choice(record, "record", ("full",))
+        record = horizon
+    if np.ndim(record) == 0:
+        count = min(check.integer(record, "record"), horizon)
+        check.require_memory(8 * count * (2 * runs + 3), f"recording {count} steps of {runs} runs (see record and runs)")
+        return np.linspace(0, horizon, count + 1)[1:].round().astype(np.int64)
+    steps = check.floats(record, "record", (None,))
+    if ((steps < 1) | (steps > horizon) | (steps % 1 != 0)).any():
+        raise ValueError(f"record must list whole steps from 1 to the horizon, {horizon}")
+    check.require_memory(16 * (len(steps) + 1) * runs, f"recording {len(steps)} steps of {runs} runs")
+    return np.union1d(steps.astype(np.int64), np.int64(horizon))
+
+
+def display_name(policy: Any) -> str:
+    inner = getattr(policy, "_policy", None)
+    return type(policy).__name__ if inner is None else f"PerArm({type(inner).__name__})"
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, shown: bool) -> Iterator[Callable[[int], object] | None]:
+    if not shown or sys.stderr is None:
+        yield None
+        return
+    from tqdm import tqdm
+
+    interval = 0.2 if sys.stderr.isatty() else 2.0
+    with tqdm(total=total, unit=" steps", unit_scale=True, delay=1.5, mininterval=interval, miniters=0, leave=False) as bar:
+        yield bar.update
