@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.dispatcher import Dispatcher
-from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
+from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing import templates
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 from numba.np.arrayobj import populate_array
 
-from fastens._jit import is_own
+from fastens._jit import call_template, is_own
 
 _WORD = ir.IntType(64)
 
@@ -40,7 +40,7 @@ class StateType(types.Type):
         return self._key
 
 
-state_type = functools.cache(StateType)
+state_type: Any = functools.cache(StateType)
 register_model(StateType)(models.OpaqueModel)
 
 
@@ -60,25 +60,7 @@ class _Attributes(templates.AttributeTemplate):
         if name in state.fields:
             return state.fields[name].type
         method = getattr(state.cls, name, None)
-        return types.BoundFunction(_method_template(method), state) if isinstance(method, Dispatcher) else None
-
-
-@functools.cache
-def _method_template(method: Dispatcher) -> type:
-    class Method(templates.AbstractTemplate):
-        key = method
-
-        def generic(self, args: Any, kws: Any) -> Any:
-            signature = types.Dispatcher(method).get_call_type(self.context, (self.this, *args), kws)
-            return signature.as_method()
-
-    @lower_builtin(method, StateType, types.VarArg(types.Any))
-    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = method.overloads[tuple(signature.args)]
-        context.add_linking_libs([result.library])
-        return context.call_internal(builder, result.fndesc, result.signature, args)
-
-    return Method
+        return types.BoundFunction(call_template(method), state) if isinstance(method, Dispatcher) else None
 
 
 def _slot(builder: Any, state: Any, slot: int, pointee: Any = _WORD) -> Any:

@@ -10,10 +10,19 @@ import numpy as np
 
 from fastens import _checks as check
 
-__all__ = ["beta", "beta_bound", "ensemble_regret_bound", "ensemble_size", "master_regret_bound", "thompson_regret_bound"]
+__all__ = [
+    "beta",
+    "beta_bound",
+    "ensemble_regret_bound",
+    "ensemble_size",
+    "master_regret_bound",
+    "thompson_regret_bound",
+]
 
 
-def beta(log_det_ratio: Any, *, delta: float, regularization: float = 5.0, noise: float = 1.0, norm: float = 1.0) -> Any:
+def beta(
+    log_det_ratio: Any, *, delta: float, regularization: float = 5.0, noise: float = 1.0, norm: float = 1.0
+) -> Any:
     """β_t = norm · √λ + noise · √(2 log(1/δ) + log(det V_t / λ^d)), for one value of that logarithm or an array."""
     information = check.floats(log_det_ratio, "log_det_ratio", (), (None,), (None, None))
     if (information < 0).any():
@@ -34,7 +43,9 @@ def ensemble_size(dim: int, *, horizon: int, delta: float, regularization: float
     dim, horizon = check.integer(dim, "dim"), check.integer(horizon, "horizon")
     ratio = horizon / check.number(regularization, "regularization", low=5.0)
     log_net = dim * (math.log(134) + math.log1p(ratio) / 2)
-    return math.ceil(400 * (log_net + math.log(horizon) - math.log(check.number(delta, "delta", high=1, open_low=True))))
+    return math.ceil(
+        400 * (log_net + math.log(horizon) - math.log(check.number(delta, "delta", high=1, open_low=True)))
+    )
 
 
 def master_regret_bound(

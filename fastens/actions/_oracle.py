@@ -63,7 +63,7 @@ class OracleActions(ActionSet):
     def _callback(self) -> Any:
         if is_jitted(self._function):
             return _compile(self._function, self.dim)
-        vector = ctypes.c_double * self.dim
+        vector: Any = ctypes.c_double * self.dim
 
         def call(theta: int, out: int) -> int:
             try:

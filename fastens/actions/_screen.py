@@ -9,7 +9,7 @@ import numpy as np
 from numba import int16, uint64
 
 from fastens._checks import Array
-from fastens._jit import compiled, inlined
+from fastens._jit import compiled, inlined, outlined
 from fastens._state import State
 from fastens.actions._scan import Rows, Scan
 from fastens.kernels import _simd as simd
@@ -32,7 +32,10 @@ def _quantise(vector: Array, factor: float) -> tuple[float, float]:
         exact = simd.multiply(factor, simd.load(zero, vector, j))
         rounded = simd.add(simd.add(exact, _ROUNDER), -_ROUNDER)
         error = simd.multiply_add(-1.0, rounded, exact)
-        squares, errors = simd.multiply_add(rounded, rounded, squares), simd.multiply_add(error, error, errors)
+        squares, errors = (
+            simd.multiply_add(rounded, rounded, squares),
+            simd.multiply_add(error, error, errors),
+        )
         simd.store(vector, j, rounded)
     both = simd.totals(squares, errors, zero, zero)
     return simd.lane(both, 0), simd.lane(both, 1)
@@ -97,7 +100,7 @@ class Probe(State):
         numbers = dict.fromkeys(("base", "slack", "length", "gain", "rounding"), 0.0)
         super().__init__(**numbers, bias=0, direction=zeros, weights=zeros, pairs=pairs)
 
-    @compiled
+    @outlined
     def aim(self, query: Array, frame: Frame, code_norm: float) -> bool:
         """False if the query is zero, or so near overflow or underflow that the bound may not hold."""
         direction, weights = self.direction, self.weights
@@ -153,7 +156,7 @@ class Codes(State):
         packed, zeros = np.zeros((blocks, (dim + 1) // 2 * BLOCK), np.int16), np.zeros(blocks)
         super().__init__(count=0, norm=1.0, radius=0.0, gains=zeros, errors=zeros, packed=packed)
 
-    @compiled
+    @outlined
     def encode(self, rows: Rows, frame: Frame, order: Array, count: int, norm_limit: float, work: Array) -> None:
         """Encode rows order[:count], or the first `count` if `order` is empty, with norms up to the limit."""
         self.count, self.norm, self.radius = count, 1.0, 0.0
@@ -178,7 +181,7 @@ class Codes(State):
             self.gains[block], self.errors[block] = gain, math.sqrt(worst)
             self.norm = max(self.norm, math.sqrt(largest))
 
-    @compiled
+    @outlined
     def sift(self, probe: Probe, scan: Scan, order: Array, start: int, stop: int) -> None:
         """Offer to `scan` every row in places start to stop that the bound cannot rule out."""
         packed, pairs, gains, errors = self.packed, probe.pairs, self.gains, self.errors

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastens._checks import Array
-from fastens._jit import compiled, inlined
+from fastens._jit import inlined, outlined
 from fastens._state import State
 from fastens.actions._scan import Scan
 from fastens.actions._screen import BLOCK, Codes, Probe, Screen
@@ -51,7 +51,7 @@ class Shortlist(State):
             work=np.zeros((BLOCK if capacity else 0, padded(dim))),
         )
 
-    @compiled
+    @outlined
     def settle(self, screen: Screen, probe: Probe, scan: Scan) -> bool:
         """Search the list from its top. True if that proves the leaders right for the whole catalogue."""
         total, leaders = scan.rows.count, self.ranking.leaders
@@ -77,7 +77,7 @@ class Shortlist(State):
         combine(self.mean_direction, 1.0 - _MEMORY, probe.direction, self.mean_direction)
         self.mean_level = _MEMORY * self.mean_level + (1.0 - _MEMORY) * max(probe.least_level(floor), 0.0)
 
-    @compiled
+    @outlined
     def _rebuild(self, screen: Screen) -> None:
         """List the rows along the mean query, unless a sample shows that the list would settle too little."""
         anchor, ranking, frame = self.anchor, self.ranking, screen.frame

@@ -62,9 +62,7 @@ def _gather(
 
 def _numbers(table: Table, name: str, values: np.ndarray) -> np.ndarray:
     if values.dtype == object:
-        raise ValueError(
-            f"{table.where(0, name)}: this column must hold numbers, not text like {values[0]!r}"
-        )
+        raise ValueError(f"{table.where(0, name)}: this column must hold numbers, not text like {values[0]!r}")
     return values.astype(float)
 
 

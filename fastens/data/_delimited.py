@@ -130,21 +130,15 @@ def _is_header(row: Row, columns: list[tuple[str, ...]], numeric: list[int]) -> 
         if not recurring and math.prod((n + 1) / (len(columns[0]) + 1) for n in once) < 0.05:
             return True
         doubt = next(j for j in text if j not in recurring)
-    raise ValueError(
-        f"line {line}, column {doubt}: {cells[doubt][:40]!r} may be a name or a value; {_HEADER_FLAGS}"
-    )
+    raise ValueError(f"line {line}, column {doubt}: {cells[doubt][:40]!r} may be a name or a value; {_HEADER_FLAGS}")
 
 
 def _find_start(rows: list[Row], width: int, header: bool | None, titled: bool) -> tuple[int, bool]:
     """Where the table starts among `rows`, and whether it starts with a header."""
     body = [cells for _, cells in rows[1:] if len(cells) == width]
     columns = list(zip(*body, strict=True))
-    lower = [
-        column[min(len(column) // 2, max(len(column) - 4, 0)) :] for column in columns
-    ]  # below any title
-    numeric = [
-        j for j, cells in enumerate(lower) if sum(map(is_number, cells)) >= max(sum(map(is_word, cells)), 1)
-    ]
+    lower = [column[min(len(column) // 2, max(len(column) - 4, 0)) :] for column in columns]  # below any title
+    numeric = [j for j, cells in enumerate(lower) if sum(map(is_number, cells)) >= max(sum(map(is_word, cells)), 1)]
     used = sum(map(any, columns)) or width
 
     def full(cells: list[str]) -> bool:
@@ -204,9 +198,7 @@ def split(
         delimiter, lines[0] = delimiter or hint[1], ""
     stop = len(lines) - (skip_footer or 0)
     # Blanked rather than removed, so that line numbers stay those of the file.
-    lines = [
-        line if (skip_rows or 0) <= i < stop and line[:3] != "```" else "" for i, line in enumerate(lines)
-    ]
+    lines = [line if (skip_rows or 0) <= i < stop and line[:3] != "```" else "" for i, line in enumerate(lines)]
     delimiter = delimiter or _find_delimiter(lines)
     rows = list(_rows(lines, delimiter))
     if not rows:

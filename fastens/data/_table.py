@@ -109,9 +109,7 @@ class Table:
         self.names = [name for name in self._columns if name not in self.dropped]
         if self.dropped:
             self.notes.append(f"dropped {listing(self.dropped)}")
-        self._text = {
-            name: self._distinct(name) for name in self.names if self._columns[name].dtype == object
-        }
+        self._text = {name: self._distinct(name) for name in self.names if self._columns[name].dtype == object}
         self._decimal = decimal or self._find_decimal(delimiter)
         if lines is not None and skip_footer is None:
             self._refuse_totals()

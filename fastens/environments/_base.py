@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastens._checks import Array
-from fastens._jit import compiled, inlined
+from fastens._jit import inlined, outlined
 from fastens._state import State
 from fastens.actions._base import ActionSet, Chooser
 from fastens.kernels import _random as random
@@ -21,7 +21,7 @@ class World(State):
         chooser = actions._chooser() if isinstance(actions, ActionSet) else actions
         super().__init__(regret=0.0, reward=0.0, stream=random.new_stream(), **fields, actions=chooser)
 
-    @compiled
+    @outlined
     def seed(self, key: int, run: int) -> None:
         random.seed(self.stream, key, run, 1)
         self.start()

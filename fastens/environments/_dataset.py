@@ -59,7 +59,9 @@ class DatasetBandit(Environment):
         """One arm for each distinct label, in sorted order; the right one pays 1 and the others 0."""
         contexts, labels = check.floats(X, "X", (None, None)), np.asarray(y)
         check.require_shape(labels, "y", (len(contexts),))
-        if missing := [row for row, label in enumerate(labels.tolist()) if label is None or (label != label) is not False]:
+        if missing := [
+            row for row, label in enumerate(labels.tolist()) if label is None or (label != label) is not False
+        ]:
             raise ValueError(f"y has no label in row {missing[0]}")
         classes, best = np.unique(labels, return_inverse=True)
         bandit = cls(contexts, np.zeros((len(contexts), 1)), shuffle=shuffle)
@@ -73,7 +75,11 @@ class DatasetBandit(Environment):
         return f"DatasetBandit({len(self)} rows, dim={self.dim}, {self.arms} arms)"
 
     def build_world(self) -> World:
-        tables = {"contexts": self._contexts, "rewards": self._rewards, "best": np.asarray(self._best, np.int64)}
+        tables = {
+            "contexts": self._contexts,
+            "rewards": self._rewards,
+            "best": np.asarray(self._best, np.int64),
+        }
         order = np.arange(len(self) if self._shuffle else 0, dtype=np.int64)
         links = {name: shared(table) for name, table in tables.items()}
         return Table(Chooser(self.dim), **links, shuffle=self._shuffle, place=0, row=0, order=order)

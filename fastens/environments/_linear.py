@@ -75,7 +75,9 @@ class LinearBandit(Environment):
         theta = check.align(theta, "theta", getattr(actions, "_names", None))[0]
         self._theta = check.floats(theta, "theta", (self.dim,)).copy()
         self._law = check.choice(noise, "noise", NOISE_LAWS) if isinstance(noise, str) else "gaussian"
-        self._noise = check.number(noise_scale, "noise_scale") * (1 if isinstance(noise, str) else check.number(noise, "noise"))
+        self._noise = check.number(noise_scale, "noise_scale") * (
+            1 if isinstance(noise, str) else check.number(noise, "noise")
+        )
         if actions._magnitude * max(np.abs(self._theta).sum(), 1.0) > LIMIT or self._noise > LIMIT:
             raise ValueError(f"actions, theta and noise must keep features and rewards below {LIMIT:g}")
         if self._law == "bernoulli":

@@ -70,7 +70,13 @@ class Comparison(Mapping[str, Result]):
 
 
 def compare(
-    policies: Mapping[str, Any], environment: Any, *, horizon: int, runs: int = 1, seed: Any = None, **options: Any
+    policies: Mapping[str, Any],
+    environment: Any,
+    *,
+    horizon: int,
+    runs: int = 1,
+    seed: Any = None,
+    **options: Any,
 ) -> Comparison:
     """`simulate` each named policy, with the same instance and noise in run i of all. `options` go to `simulate`."""
     if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):

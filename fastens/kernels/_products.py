@@ -88,6 +88,16 @@ def largest_magnitude(vector: Array) -> float:
 
 
 @inlined
+def is_within(vector: Array, limit: float) -> bool:
+    """Whether no entry of a padded vector is NaN or beyond ±limit."""
+    lanes = uint64(15)
+    for j in range(0, vector.size, 4):
+        part = simd.load(simd.splat(0.0, 4), vector, j)
+        lanes &= simd.lanes_at_least(simd.minimum(part, simd.multiply(part, -1.0)), -limit)
+    return lanes == uint64(15)
+
+
+@inlined
 def combine(out: Array, factor: float, a: Array, b: Array) -> None:
     """out = factor · a + b, for padded vectors; `out` may be either."""
     zero = simd.splat(0.0, 4)

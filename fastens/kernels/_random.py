@@ -9,7 +9,7 @@ import numpy as np
 from numba import int64, uint64
 
 from fastens._checks import Array
-from fastens._jit import compiled, inlined
+from fastens._jit import compiled, inlined, outlined
 from fastens.kernels import _simd as simd
 
 LAWS = ("uniform", "gaussian", "rademacher", "ternary")
@@ -43,7 +43,7 @@ def next_word(stream: Array) -> int:
     return word
 
 
-@compiled
+@outlined
 def seed(stream: Array, key: int, first: int, second: int) -> None:
     """Start the stream that three integers name."""
     stream[0], stream[1], stream[2], stream[3] = mix(key, 0), mix(first, 1), mix(second, 2), 1
@@ -98,7 +98,7 @@ def _ziggurat_point(stream: Array) -> tuple[float, int]:
     return (int64(word) >> 11) * 2.0**-52 * _EDGES[layer], layer
 
 
-@compiled
+@outlined
 def _normal_at_edge(stream: Array, x: float, layer: int) -> float:
     while abs(x) >= _EDGES[layer + 1]:
         if layer == 0:
@@ -118,7 +118,7 @@ def normal(stream: Array) -> float:
     return x if abs(x) < _EDGES[layer + 1] else _normal_at_edge(stream, x, layer)
 
 
-@compiled
+@outlined
 def fill_normal(stream: Array, out: Array, sd: float) -> float:
     """Returns the sum of squares."""
     squares = 0.0
@@ -129,7 +129,7 @@ def fill_normal(stream: Array, out: Array, sd: float) -> float:
     return squares
 
 
-@compiled
+@outlined
 def fill_sphere(stream: Array, out: Array, radius: float) -> None:
     squares = 0.0
     while squares == 0.0:

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from fastens._checks import Array
-from fastens._jit import compiled, inlined
+from fastens._jit import compiled, inlined, outlined
 from fastens.kernels import _simd as simd
 from fastens.kernels._products import combine, four_dots, rescale, score_rows
 
@@ -60,7 +60,7 @@ def _rotate(unit: Array, row: int, x: Array, column: int, head: float, keep: flo
     simd.store(unit, (row, column), simd.multiply_add(take, incoming, simd.multiply(keep, old)))
 
 
-@compiled
+@outlined
 def update_factors(unit: Array, pivots: Array, rotated: Array, x: Array, reward: float) -> tuple[float, float]:
     """Gentleman's Givens rotations, which carry along `rotated` = Uθ̂ and use up `x`.
 
@@ -87,7 +87,7 @@ def update_factors(unit: Array, pivots: Array, rotated: Array, x: Array, reward:
     return variance, reward
 
 
-@compiled
+@outlined
 def solve_lower(unit: Array, x: Array) -> None:
     """x = U⁻ᵀx, for padded sizes."""
     zero = simd.splat(0.0, 4)
@@ -104,7 +104,7 @@ def solve_lower(unit: Array, x: Array) -> None:
             simd.store(x, j, simd.multiply_add(-d, simd.load(zero, unit, (i + 3, j)), part))
 
 
-@compiled
+@outlined
 def solve_upper(unit: Array, x: Array) -> None:
     """x = U⁻¹x, for padded sizes."""
     for i in range(len(unit) - 4, -1, -4):
@@ -116,7 +116,7 @@ def solve_upper(unit: Array, x: Array) -> None:
         simd.store(x, i, simd.pack(a, b, c, d))
 
 
-@compiled
+@outlined
 def factor_inverse(matrix: Array, pivots: Array, work: Array) -> None:
     """Turn V⁻¹ into U in place, and fill D; for padded sizes, in O(d³)."""
     dim = len(matrix)

@@ -147,7 +147,12 @@ def _read(context: Any, builder: Any, like: Vector, kind: Any, array: Any, index
     elif kind.layout == "C" and isinstance(kind.dtype, types.Float) and target_has("avx", context):
         name = "pd.256" if kind.dtype.bitwidth == 64 else "ps"
         bits = builder.sext(wanted, ir.VectorType(ir.IntType(kind.dtype.bitwidth), like.count))
-        values = _call(builder, f"llvm.x86.avx.maskload.{name}", stored, [builder.bitcast(start, cgutils.voidptr_t), bits])
+        values = _call(
+            builder,
+            f"llvm.x86.avx.maskload.{name}",
+            stored,
+            [builder.bitcast(start, cgutils.voidptr_t), bits],
+        )
     else:
         for lane in map(_I64, range(like.count)):
             safe = builder.select(builder.icmp_signed("<", lane, last), lane, last)
@@ -156,7 +161,13 @@ def _read(context: Any, builder: Any, like: Vector, kind: Any, array: Any, index
         values = values if count is None else builder.select(wanted, values, zeros)
     if kind.dtype == like.dtype:
         return values
-    widen = builder.fpext if isinstance(kind.dtype, types.Float) else builder.sitofp if kind.dtype.signed else builder.uitofp
+    widen = (
+        builder.fpext
+        if isinstance(kind.dtype, types.Float)
+        else builder.sitofp
+        if kind.dtype.signed
+        else builder.uitofp
+    )
     return widen(values, context.get_value_type(like))
 
 
@@ -180,7 +191,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        pointers = [_pointer(context, builder, array, *args[:2], _I64(lane)) for lane in range(vector.count)]
+        pointers = [_pointer(context, builder, array, args[0], args[1], _I64(lane)) for lane in range(vector.count)]
         if array.layout == "C":
             builder.store(args[2], builder.bitcast(pointers[0], args[2].type.as_pointer()), align=1)
         else:
@@ -201,8 +212,8 @@ def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         ab, cd = (
-            builder.fadd(_shuffle(builder, *pair, [0, 4, 2, 6]), _shuffle(builder, *pair, [1, 5, 3, 7]))
-            for pair in (args[:2], args[2:])
+            builder.fadd(_shuffle(builder, x, y, [0, 4, 2, 6]), _shuffle(builder, x, y, [1, 5, 3, 7]))
+            for x, y in (args[:2], args[2:])
         )
         return builder.fadd(_shuffle(builder, ab, cd, [0, 1, 6, 7]), _shuffle(builder, ab, cd, [2, 3, 4, 5]))
 
@@ -262,9 +273,12 @@ def add_pair_products(_: Any, sums: Any, codes: Any, pair: Any) -> Any:
                 parts.append(_call(builder, "llvm.x86.avx2.pmadd.ub.sw", part.type, operands))
             while len(parts) > 1:
                 both = list(range(2 * parts[0].type.count))
-                parts = [_shuffle(builder, *parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+                parts = [_shuffle(builder, parts[i], parts[i + 1], both) for i in range(0, len(parts), 2)]
             return builder.add(total, parts[0])
-        weights, eight = _splat(builder, builder.trunc(weights, ir.IntType(16)), sums.count), _filled(total, 8)
+        weights, eight = (
+            _splat(builder, builder.trunc(weights, ir.IntType(16)), sums.count),
+            _filled(total, 8),
+        )
         first = builder.mul(builder.and_(packed, _filled(total, 255)), builder.ashr(builder.shl(weights, eight), eight))
         second = builder.mul(builder.lshr(packed, eight), builder.ashr(weights, eight))
         return builder.add(total, builder.add(first, second))

@@ -4,14 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import uint64
 
 from fastens._checks import LIMIT, Array
-from fastens._jit import compiled, inlined
+from fastens._jit import compiled, inlined, outlined
 from fastens._state import State
 from fastens.actions._search import Search
 from fastens.kernels import _random as random
-from fastens.kernels._products import copy_row, dot
+from fastens.kernels._products import copy_row, dot, is_within
 from fastens.policies._model import Model, load_row
 from fastens.policies._scale import Scale
 
@@ -54,7 +53,7 @@ class Agent(State):
         if x.size != self.model.ridge.dim or self.try_update(x, reward, 1.0) < 0:
             raise ValueError("update needs x of length dim and a reward, all finite and at most 1e100")
 
-    @compiled
+    @outlined
     def start(self, key: int, run: int) -> None:
         random.seed(self.stream, key, run, 0)
         self.model.start(self.stream)
@@ -87,11 +86,11 @@ class Agent(State):
     @compiled
     def try_select(self, features: Array) -> int:
         """`select`, or −1 with nothing changed if a feature is out of range."""
-        flat, valid = features.flat, True
-        for i in range(features.size):
-            valid &= abs(flat[uint64(i)]) <= LIMIT
-        self.plain.point_at(features)
-        return self._pick(self.plain) if valid else -1
+        for row in range(len(features)):
+            copy_row(self.row, features, row)
+            if not is_within(self.row, LIMIT):
+                return -1
+        return self.select(features)
 
     @compiled
     def try_update(self, x: Array, reward: float, weight: float) -> int:

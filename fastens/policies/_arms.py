@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastens._checks import LIMIT, Array
-from fastens._jit import compiled, inlined
+from fastens._jit import compiled, inlined, outlined
 from fastens._state import State, memory, require, rows, shared, stack
 from fastens._state_type import sibling
 from fastens.actions._base import Chooser
@@ -75,7 +75,12 @@ class Arms(State):
         return bool(self.models.ridge.unsafe.any())
 
     def resize(self, room: Any, count: int) -> None:
-        self.room, self.models, self.scores, self.count = room, rows(room, slice(count)), np.zeros(count), count
+        self.room, self.models, self.scores, self.count = (
+            room,
+            rows(room, slice(count)),
+            np.zeros(count),
+            count,
+        )
 
     @compiled
     def select(self, context: Array) -> int:
@@ -96,7 +101,7 @@ class Arms(State):
     def _model(self, arm: int) -> Any:
         return sibling(self.models, arm * self.stride)
 
-    @compiled
+    @outlined
     def start(self, key: int, run: int) -> None:
         random.seed(self.stream, key, run, 0)
         self.key = random.next_key(self.stream)
@@ -132,7 +137,9 @@ class Arms(State):
         for arm in range(self.count):
             model = self._model(arm)
             ridge = model.ridge
-            scale = self.scale.value(ridge, self.steps, self._squares(ridge, centre) + pooled, ridge.mass + _POOLED_ROWS)
+            scale = self.scale.value(
+                ridge, self.steps, self._squares(ridge, centre) + pooled, ridge.mass + _POOLED_ROWS
+            )
             self.scores[arm] = self._mean(ridge, x, centre) + scale * model.bonus(x, variant, stream)
 
     @compiled

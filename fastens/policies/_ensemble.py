@@ -142,7 +142,7 @@ class EnsembleSampling(Policy, name="ensemble"):
         They carry the paper's guarantee, and explore far too much for practical use. `options` override them.
         """
         regularization = check.number(options.pop("regularization", 5.0), "regularization", low=5.0)
-        setting = {"horizon": horizon, "delta": delta, "regularization": regularization}
+        setting: dict[str, Any] = {"horizon": horizon, "delta": delta, "regularization": regularization}
         scale: Any = ConfidenceScale(delta=delta, multiplier=7.0)
         if options.get("algorithm") == 2:
             scale = 7 * theory.beta_bound(dim, **setting)
@@ -154,7 +154,14 @@ class EnsembleSampling(Policy, name="ensemble"):
         """The original of Lu and Van Roy (2017): Gaussian targets, no sign, r = σ and λ = σ² / prior variance."""
         noise = check.number(noise, "noise", open_low=True)
         regularization = noise**2 / check.number(prior_variance, "prior_variance", open_low=True)
-        return cls(dim, perturbation="gaussian", symmetric=False, scale=noise, regularization=regularization, **options)
+        return cls(
+            dim,
+            perturbation="gaussian",
+            symmetric=False,
+            scale=noise,
+            regularization=regularization,
+            **options,
+        )
 
     @property
     def ensemble_size(self) -> int:

@@ -158,7 +158,9 @@ class LinUCB(Policy, name="linucb"):
         solver: str = "auto",
         seed: Any = None,
     ) -> None:
-        super().__init__(dim, regularization=regularization, scale=scale, forgetting=forgetting, solver=solver, seed=seed)
+        super().__init__(
+            dim, regularization=regularization, scale=scale, forgetting=forgetting, solver=solver, seed=seed
+        )
 
     def build_model(self, ridge: Ridge) -> Optimist:
         overlaps = np.zeros(0 if ridge.tracks_gain else CHUNK)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastens._checks import Array
-from fastens._jit import compiled, inlined
+from fastens._jit import compiled, inlined, outlined
 from fastens._state import State, require
 from fastens.kernels import _random as random
 from fastens.kernels._products import add_products, combine, rescale, rescale_rows, score_rows
@@ -28,7 +28,7 @@ class Members(State):
         streams = np.zeros((len(vectors) // TILE if tiles else 0, 4, 4), np.uint64)
         super().__init__(law=law, dim=dim, **fields, streams=streams, vectors=vectors)
 
-    @compiled
+    @outlined
     def draw_initial(self, stream: Array, sd: float) -> None:
         """S₀, with variance sd² in each coordinate: Gaussian for Gaussian targets, and otherwise on a sphere."""
         for member in range(len(self.vectors)):
@@ -73,7 +73,7 @@ class Buffered(Members):
         if self.filled == self.capacity:
             self.flush()
 
-    @compiled
+    @outlined
     def flush(self) -> None:
         for unit in range(self.seen.size):
             self.catch_up(unit)
@@ -124,7 +124,7 @@ class TiledSums(Buffered):
         return self.decay
 
 
-@compiled
+@outlined
 def _compress(block: Array, out: Array) -> None:
     """Gram–Schmidt: d rows `out` with outᵀout = blockᵀblock, whatever the rank. It uses up `block`."""
     for k in range(len(out)):
@@ -162,7 +162,12 @@ class GaussianSums(Buffered):
         rows = np.zeros((sum(capacity >> level for level in range(levels + 1)), padded(dim)))
         block = np.zeros((2 * dim if levels else 0, padded(dim)))
         numbers = {"capacity": capacity, "levels": levels, "filled": 0, "decay": 1.0, "key": 0, "epoch": 0}
-        arrays = {"stream": random.new_stream(), "block": block, "seen": np.zeros(count, np.int64), "rows": rows}
+        arrays = {
+            "stream": random.new_stream(),
+            "block": block,
+            "seen": np.zeros(count, np.int64),
+            "rows": rows,
+        }
         super().__init__(count, dim, law, tiles=False, **numbers, **arrays)
 
     @inlined
@@ -226,7 +231,11 @@ class SolvedMembers(Members):
     gain: Array
 
     def __init__(self, count: int, dim: int, law: int) -> None:
-        scratch = {"targets": np.zeros((1, TILE)), "scores": np.zeros(TILE), "gain": np.zeros((1, padded(dim)))}
+        scratch = {
+            "targets": np.zeros((1, TILE)),
+            "scores": np.zeros(TILE),
+            "gain": np.zeros((1, padded(dim))),
+        }
         super().__init__(count, dim, law, tiles=True, **scratch)
 
     @inlined
@@ -251,7 +260,7 @@ class SolvedMembers(Members):
     def discount(self, factor: float) -> None:
         rescale_rows(self.vectors, 1.0 / math.sqrt(factor))
 
-    @inlined
+    @outlined
     def flush(self) -> None:
         """No rows wait."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from fastens._checks import Array
 from fastens._jit import compiled, inlined
 from fastens._state import State
-from fastens.kernels._products import combine, dot, rescale
+from fastens.kernels._products import combine, dot, is_within, rescale
 from fastens.policies._ridge import Ridge
 
 
@@ -93,7 +93,7 @@ def load_row(out: Array, x: Array, reward: float, weight: float, limit: float) -
     bound = limit / max(root_weight, 1.0)
     for j in range(x.size):
         out[j] = x[j]
-        valid &= abs(x[j]) <= bound
+    valid &= is_within(out, bound)
     if weight != 1.0:
         rescale(out, root_weight, out)
     return valid and abs(reward) <= bound

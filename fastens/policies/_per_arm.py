@@ -63,7 +63,12 @@ class PerArm(Learner):
         `mask` is True where an arm is allowed; a batch may have one mask for each context.
         """
         with self._lock:
-            if mask is None and type(context) is np.ndarray and context.dtype is FLOAT64 and context.shape == (self.dim,):
+            if (
+                mask is None
+                and type(context) is np.ndarray
+                and context.dtype is FLOAT64
+                and context.shape == (self.dim,)
+            ):
                 position = (self._quick.get("try_select") or self._entry("try_select", ANY_VECTOR))(context)
                 if position >= 0:
                     return self._labels[position]
@@ -200,7 +205,10 @@ class PerArm(Learner):
         return Arms(model, len(self._labels), scale, policy._epsilon, self._center)
 
     def _header(self) -> dict[str, Any]:
-        return self._policy._header() | {"center": self._center, "arms": [_encode(label) for label in self._labels]}
+        return self._policy._header() | {
+            "center": self._center,
+            "arms": [_encode(label) for label in self._labels],
+        }
 
 
 _UPDATE_TYPES = (ANY_VECTOR, types.int64, types.float64, types.float64)
@@ -221,7 +229,9 @@ def _encode(label: Any) -> Any:
         return [_encode(_plain(part)) for part in label]
     if label is None or type(label) in (str, int, float, bool):
         return label
-    raise TypeError(f"save takes labels that are text, numbers, None or tuples of these, not {label!r}; pickle takes any")
+    raise TypeError(
+        f"save takes labels that are text, numbers, None or tuples of these, not {label!r}; pickle takes any"
+    )
 
 
 def _decode(label: Any) -> Any:

@@ -88,7 +88,9 @@ class Policy(Learner):
             return 0 if self._agent is None else self._agent.model.ridge.steps
 
     def __repr__(self) -> str:
-        shown = {name: f"<{v.size} values>" if isinstance(v, np.ndarray) else repr(v) for name, v in self.options.items()}
+        shown = {
+            name: f"<{v.size} values>" if isinstance(v, np.ndarray) else repr(v) for name, v in self.options.items()
+        }
         return f"{type(self).__name__}({self.dim}, {', '.join(f'{name}={v}' for name, v in shown.items())})"
 
     def select(self, actions: Any, *, mask: Any = None, size: int | None = None) -> Any:

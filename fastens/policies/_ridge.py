@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastens._checks import Array
-from fastens._jit import compiled, inlined
+from fastens._jit import compiled, inlined, outlined
 from fastens._state import State, require
 from fastens.kernels._products import combine, divide, dot, rescale, rescale_rows, score_rows
 from fastens.kernels._rank_one import factor_inverse, solve_lower, solve_upper, update_factors, update_inverse
@@ -23,7 +23,16 @@ class Ridge(State):
 
     saved = (
         *("factored", "unsafe", "steps", "matrix", "pivots", "rotated", "theta", "trace", "widest"),
-        *("log_det", "growth", "potential", "mass", "squares", "offset_fit", "offset_products", "offset_squares"),
+        *(
+            "log_det",
+            "growth",
+            "potential",
+            "mass",
+            "squares",
+            "offset_fit",
+            "offset_products",
+            "offset_squares",
+        ),
     )
 
     dim: int
@@ -58,7 +67,15 @@ class Ridge(State):
         zeros, real = np.zeros(size), np.arange(size) < dim
         # A coordinate waits at most one half-life for its share.
         period = max(1, min(dim, int(math.log(0.5) / math.log(forgetting)))) if forgetting < 1 else 0
-        sums = ("log_det", "potential", "mass", "squares", "offset_products", "offset_squares", "last_variance")
+        sums = (
+            "log_det",
+            "potential",
+            "mass",
+            "squares",
+            "offset_products",
+            "offset_squares",
+            "last_variance",
+        )
         super().__init__(
             dim=dim,
             regularization=regularization,
@@ -96,7 +113,7 @@ class Ridge(State):
         ridge.factor()
         return (np.sqrt(ridge.pivots)[:, None] * ridge.matrix)[: self.dim, : self.dim]
 
-    @compiled
+    @outlined
     def factor(self) -> None:
         """Move from V⁻¹ to Cholesky factors, for good."""
         if not self.factored:
@@ -162,7 +179,7 @@ class Ridge(State):
             self.offset_products += error * offset_error
             self.offset_squares += offset_error * offset_error
 
-    @compiled
+    @outlined
     def discount(self) -> None:
         """Multiply V by the forgetting factor, ridge and all; `prior_row` gives the ridge back."""
         factor = self.forgetting

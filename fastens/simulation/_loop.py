@@ -13,13 +13,25 @@ STOP, STEPS = range(2)
 
 @compiled
 def play(
-    agent: Any, world: Any, places: Array, steps: Array, start: int, stop: int, regret: Array, reward: Array, control: Array
+    agent: Any,
+    world: Any,
+    key: int,
+    places: Array,
+    steps: Array,
+    start: int,
+    stop: int,
+    regret: Array,
+    reward: Array,
+    control: Array,
 ) -> bool:
     """Advance a group of runs in lockstep through checkpoints `start` to `stop`. False if it ended early.
 
-    Run i has its agent and its world `places[i]` bytes from `agent` and `world`, and records in row i.
+    A row of `places` holds a run's distances in bytes from `agent` and from `world`, and its number.
     """
     runs = len(places)
+    for i in range(runs if start == 0 < stop else 0):
+        sibling(agent, places[i, 0]).start(key, places[i, 2])
+        sibling(world, places[i, 1]).seed(key, places[i, 2])
     for point in range(start, stop):
         for _ in range(steps[point - 1] if point else 0, steps[point]):
             for i in range(runs):

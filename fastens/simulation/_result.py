@@ -23,7 +23,13 @@ class Result:
     """
 
     def __init__(
-        self, steps: Array, regret: Array, reward: Array, *, name: str, diagnostics: Mapping[str, Array] | None = None
+        self,
+        steps: Array,
+        regret: Array,
+        reward: Array,
+        *,
+        name: str,
+        diagnostics: Mapping[str, Array] | None = None,
     ) -> None:
         self.steps, self.regret, self.reward = steps, regret, reward
         self.name = name
@@ -74,7 +80,8 @@ class Result:
         columns = {"run": np.repeat(np.arange(runs), points), "step": np.tile(self.steps, runs)}
         tables = {name: table for name, table in self.diagnostics.items() if table.ndim == 2}
         tables = {"regret": self.regret, "reward": self.reward} | {
-            f"observed_{name}" if name in (*columns, "regret", "reward") else name: table for name, table in tables.items()
+            f"observed_{name}" if name in (*columns, "regret", "reward") else name: table
+            for name, table in tables.items()
         }
         return require("pandas", "data").DataFrame(columns | {name: table.ravel() for name, table in tables.items()})
 

@@ -120,7 +120,9 @@ class _Runner:
         group: list[_Run] = []
         for run in self._each_run():
             actions = run.environment.actions
-            if group and (actions is not group[0].environment.actions or run.world._numba_type_ != group[0].world._numba_type_):
+            if group and (
+                actions is not group[0].environment.actions or run.world._numba_type_ != group[0].world._numba_type_
+            ):
                 yield group
                 group = []
             group.append(run)
@@ -142,9 +144,6 @@ class _Runner:
 
     def _finish(self, group: list[_Run], control: Array) -> None:
         job, points = self._job, len(self._job.steps)
-        for run in group:
-            run.agent.start(job.key, run.number)
-            run.world.seed(job.key, run.number)
         stride = 1 if job.observe else points
         for start in range(0, points, stride):
             if not self._play(group, start, start + stride, control):
@@ -160,11 +159,22 @@ class _Runner:
             self._records.unsafe = True
 
     def _play(self, group: list[_Run], start: int, stop: int, control: Array) -> bool:
-        addresses = np.array([(int(run.agent), int(run.world)) for run in group], np.int64)
+        places = np.array([(int(run.agent), int(run.world), run.number) for run in group], np.int64)
         first, records = group[0], self._records
         own = slice(first.number - self._runs.start, first.number - self._runs.start + len(group))
-        places = addresses - addresses[0]
-        return play(first.agent, first.world, places, self._job.steps, start, stop, records.regret[own], records.reward[own], control)
+        places[:, :2] -= places[0, :2]
+        return play(
+            first.agent,
+            first.world,
+            self._job.key,
+            places,
+            self._job.steps,
+            start,
+            stop,
+            records.regret[own],
+            records.reward[own],
+            control,
+        )
 
     def _observe(self, run: _Run, point: int) -> None:
         assert self._job.observe is not None

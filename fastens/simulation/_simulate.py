@@ -49,7 +49,14 @@ def simulate(
 
 
 def make_job(
-    policy: Any, environment: Any, *, horizon: int, runs: int, seed: Any, record: Any, observe: Observer | None = None
+    policy: Any,
+    environment: Any,
+    *,
+    horizon: int,
+    runs: int,
+    seed: Any,
+    record: Any,
+    observe: Observer | None = None,
 ) -> Job:
     if not isinstance(policy, Learner):
         raise TypeError(f"policy must be a policy such as EnsembleSampling(dim), not {policy!r:.60}")
@@ -67,7 +74,9 @@ def checkpoints(record: Any, horizon: int, runs: int) -> Array:
         record = horizon
     if np.ndim(record) == 0:
         count = min(check.integer(record, "record"), horizon)
-        check.require_memory(8 * count * (2 * runs + 3), f"recording {count} steps of {runs} runs (see record and runs)")
+        check.require_memory(
+            8 * count * (2 * runs + 3), f"recording {count} steps of {runs} runs (see record and runs)"
+        )
         return np.linspace(0, horizon, count + 1)[1:].round().astype(np.int64)
     steps = check.floats(record, "record", (None,))
     if ((steps < 1) | (steps > horizon) | (steps % 1 != 0)).any():
@@ -89,5 +98,7 @@ def progress_bar(total: int, shown: bool) -> Iterator[Callable[[int], object] | 
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else 2.0
-    with tqdm(total=total, unit=" steps", unit_scale=True, delay=1.5, mininterval=interval, miniters=0, leave=False) as bar:
+    with tqdm(
+        total=total, unit=" steps", unit_scale=True, delay=1.5, mininterval=interval, miniters=0, leave=False
+    ) as bar:
         yield bar.update

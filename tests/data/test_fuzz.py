@@ -41,9 +41,7 @@ CELLS = [
 grids = st.integers(1, 4).flatmap(
     lambda width: st.lists(st.lists(st.sampled_from(CELLS), min_size=width, max_size=width + 1), max_size=6)
 )
-texts = st.builds(
-    lambda grid, mark: "\n".join(map(mark.join, grid)).encode(), grids, st.sampled_from(",;\t ")
-)
+texts = st.builds(lambda grid, mark: "\n".join(map(mark.join, grid)).encode(), grids, st.sampled_from(",;\t "))
 options = st.fixed_dictionaries(
     {}, optional={"header": st.booleans(), "skip_rows": st.integers(0, 2), "categorical": st.just(0)}
 )
@@ -97,9 +95,7 @@ numbers = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-9999, 
 
 @fuzz
 @given(
-    rows=st.lists(
-        st.tuples(st.sampled_from(["thé", "a b", "x,y", "x;y", 'q"']), numbers, numbers), min_size=2
-    ),
+    rows=st.lists(st.tuples(st.sampled_from(["thé", "a b", "x,y", "x;y", 'q"']), numbers, numbers), min_size=2),
     layout=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", " .", " ,"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     title=st.sampled_from(["", "Report\n\n"]),

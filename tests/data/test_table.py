@@ -174,9 +174,7 @@ def test_parquet(read):
     assert read(pd.DataFrame({"v": [[1.0, 2.0], [3.0, 4.0]]}).to_parquet()) == {"v_0": [1, 3], "v_1": [2, 4]}
 
 
-@pytest.mark.parametrize(
-    "options", [{"delimiter": "ab"}, {"decimal": "x"}, {"encoding": "nope"}, {"skip_rows": -1}]
-)
+@pytest.mark.parametrize("options", [{"delimiter": "ab"}, {"decimal": "x"}, {"encoding": "nope"}, {"skip_rows": -1}])
 def test_bad_options_are_named(read, options):
     with pytest.raises(ValueError, match=next(iter(options)).replace("_", "-")):
         read(CLEAN, **options)

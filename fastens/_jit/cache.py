@@ -1,4 +1,4 @@
-"""Compile flags and the disk cache. Every use of Numba's private API is in this file."""
+"""The disk cache of compiled code."""
 
 import contextlib
 import functools
@@ -8,76 +8,21 @@ import os
 import pickle
 import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import llvmlite
 import numba
 from numba.core import serialize, types
 from numba.core.compiler import CompileResult
-from numba.core.registry import CPUDispatcher
 
 from fastens._files import write_atomically
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_PACKAGE = Path(__file__).parent
-_HAS_PRIVATE_API = (
-    hasattr(CompileResult, "_rebuild")
-    and hasattr(CompileResult, "_reduce")
-    and hasattr(CPUDispatcher, "get_call_template")
-    and hasattr(CPUDispatcher.targetdescr.options, "_nrt")
-)
+_PACKAGE = Path(__file__).parent.parent
+IS_USABLE = hasattr(CompileResult, "_rebuild") and hasattr(CompileResult, "_reduce")
 
 
-def compiled(function: Function) -> Function:
-    """Compile on first use: no GIL, no allocation, no reference counts, and no reordering of arithmetic."""
-    return _dispatcher(function, allocates=False)
-
-
-def inlined(function: Function) -> Function:
-    """Like `compiled`, for a small helper that must vanish into its caller."""
-    return _dispatcher(function, allocates=False, forceinline=True)
-
-
-def allocating(function: Function) -> Function:
-    """Like `compiled`, for the rare function that creates arrays."""
-    return _dispatcher(function, allocates=True)
-
-
-def unchecked_entry(function: Any, *argument_types: Any) -> Callable[..., Any]:
-    """The compiled function for one signature, skipping the type lookup that costs more than a small step."""
-    return function.compile(argument_types)
-
-
-def target_has(feature: str, context: Any) -> bool:
-    """Whether the code being generated may use a CPU feature such as "avx2"."""
-    return _HAS_PRIVATE_API and f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
-
-
-def _dispatcher(function: Any, *, allocates: bool, **options: bool) -> Any:
-    jit = functools.partial(numba.jit, nopython=True, nogil=True, fastmath=False, error_model="numpy", **options)
-    if not _HAS_PRIVATE_API:
-        return jit()(function)
-    dispatcher = jit(_nrt=allocates, no_cfunc_wrapper=True)(function)
-    dispatcher.__class__ = _Kernel
-    if is_own(function):
-        dispatcher._cache = _DiskCache(f"{function.__module__}.{function.__qualname__}")
-    return dispatcher
-
-
-def is_own(definition: Any) -> bool:
-    return definition.__module__.partition(".")[0] == "fastens"
-
-
-class _Kernel(CPUDispatcher):
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        # Numba would otherwise compile a separate copy for each constant argument.
-        return super().get_call_template(tuple(types.unliteral(arg) for arg in args), kws)
-
-
-class _DiskCache:
+class DiskCache:
     """One checksummed file for each signature, under a stamp of all compiled source.
 
     Numba's own cache misses edits to callees, can cross entries when processes race, breaks on a truncated

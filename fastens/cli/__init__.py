@@ -1,0 +1,43 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from fastens._version import __version__
+
+__all__ = ["main"]
+
+_COMMANDS = (
+    "simulate",
+    "warmup",
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0, 2 for bad input, 130 after Ctrl-C, or the command's own status."""
+    parser = argparse.ArgumentParser(prog="fastens", description="Linear ensemble sampling and its rivals.")
+    parser.add_argument("--version", action="version", version=f"fastens {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name in _COMMANDS:
+        module = importlib.import_module(f"fastens.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack Greek letters
+    args = parser.parse_args(argv)
+    try:
+        return args.run(args) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        print(f"fastens {args.command}: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print(f"fastens {args.command}: interrupted", file=sys.stderr)
+        return 130

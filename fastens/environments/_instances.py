@@ -1,0 +1,35 @@
+"""Families of random instances: functions `rng -> environment` that pickle."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastens import _checks as check
+from fastens._checks import Array
+from fastens.environments._linear import LinearBandit
+
+
+def on_sphere(rng: np.random.Generator, *shape: int) -> Array:
+    points = rng.standard_normal(shape)
+    return points / np.linalg.norm(points, axis=-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class RandomInstances:
+    """θ* uniform on the unit sphere, unless it is given. `actions` is a set, or a number of new unit vectors."""
+
+    dim: int
+    actions: Any
+    noise: float | str = 1.0
+    theta: Array | None = None
+
+    def __post_init__(self) -> None:
+        check.integer(self.dim, "dim")
+        if isinstance(self.actions, int):
+            check.require_memory(32 * check.integer(self.actions, "the number of actions") * self.dim, "the actions")
+
+    def __call__(self, rng: np.random.Generator) -> LinearBandit:
+        theta = on_sphere(rng, self.dim) if self.theta is None else self.theta
+        actions = on_sphere(rng, self.actions, self.dim) if isinstance(self.actions, int) else self.actions
+        return LinearBandit(actions, theta, noise=self.noise)

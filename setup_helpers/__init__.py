@@ -1,0 +1,1 @@
+"""Set-up behind the README commands. fastens never imports it."""
