@@ -10,7 +10,6 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing import templates
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
-from numba.np.arrayobj import populate_array
 
 from fastens._jit import call_template, is_own
 
@@ -81,9 +80,15 @@ def _get(context: Any, builder: Any, state_type: StateType, state: Any, name: st
     strides = [_WORD(context.get_abi_sizeof(item))]
     for length in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], length))
-    array = context.make_array(kind)(context, builder)
-    populate_array(array, builder.bitcast(address, item.as_pointer()), shape, strides, strides[-1], None)
-    return array._getvalue()
+    # Built as a value and not in memory, which leaves the optimiser far less to clean up.
+    position, array = context.data_model_manager[kind].get_field_position, context.get_constant_null(kind)
+    array = builder.insert_value(array, builder.bitcast(address, item.as_pointer()), position("data"))
+    array = builder.insert_value(array, functools.reduce(builder.mul, shape), position("nitems"))
+    array = builder.insert_value(array, strides[-1], position("itemsize"))
+    for axis in range(kind.ndim):
+        array = builder.insert_value(array, shape[axis], [position("shape"), axis])
+        array = builder.insert_value(array, strides[axis], [position("strides"), axis])
+    return array
 
 
 @lower_setattr_generic(StateType)

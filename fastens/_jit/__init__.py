@@ -31,7 +31,7 @@ def compiled(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Like `compiled`, for a small helper that must vanish into its caller."""
-    return _kernel(function, forceinline=True)
+    return _kernel(function, inline=True)
 
 
 def outlined(function: Function) -> Function:
@@ -68,8 +68,10 @@ class _Kernel(CPUDispatcher):
         return types.Function(call_template(self))
 
 
-def _kernel(function: Any, *, rarely: bool = False, allocates: bool = False, **options: bool) -> Any:
-    jit = functools.partial(numba.jit, nopython=True, nogil=True, fastmath=False, error_model="numpy", **options)
+def _kernel(function: Any, *, inline: bool = False, rarely: bool = False, allocates: bool = False) -> Any:
+    # A flag that is not set here is inherited from whichever caller is compiled first.
+    flags = {"nogil": True, "fastmath": False, "error_model": "numpy", "forceinline": inline}
+    jit = functools.partial(numba.njit, **flags)
     if not _HAS_PRIVATE_API:
         return jit()(function)
     kernel = jit(_nrt=allocates, no_cfunc_wrapper=True, pipeline_class=pipeline.EntryCompiler)(function)

@@ -9,7 +9,7 @@ from typing import Any
 from numba import uint64
 
 from fastens._checks import Array
-from fastens._jit import compiled, inlined
+from fastens._jit import inlined, outlined
 from fastens.kernels import _simd as simd
 
 
@@ -60,7 +60,7 @@ def four_dots(matrix: Array, row: int, last_row: int, vector: Array, first_colum
     return simd.totals(a, b, c, d)
 
 
-@compiled
+@outlined
 def score_rows(matrix: Array, start: int, stop: int, vector: Array, out: Array) -> float:
     """out[:stop − start] = matrix[start:stop] @ vector. Returns the largest."""
     top = simd.splat(-math.inf, 4)
@@ -138,24 +138,52 @@ def copy_row(out: Array, matrix: Array, row: int) -> None:
 
 
 @inlined
+def _load_four(sums: Array, member: int, column: int, like: Any) -> Any:
+    a, b = simd.load(like, sums, (member, column)), simd.load(like, sums, (member + 1, column))
+    return a, b, simd.load(like, sums, (member + 2, column)), simd.load(like, sums, (member + 3, column))
+
+
+@inlined
+def _store_four(sums: Array, member: int, column: int, block: Any) -> None:
+    simd.store(sums, (member, column), block[0])
+    simd.store(sums, (member + 1, column), block[1])
+    simd.store(sums, (member + 2, column), block[2])
+    simd.store(sums, (member + 3, column), block[3])
+
+
+@inlined
+def _add_row(block: Any, targets: Array, i: int, member: int, rows: Array, column: int) -> Any:
+    part = simd.load(block[0], rows, (i, column))
+    return (
+        simd.multiply_add(simd.item(targets, (i, member)), part, block[0]),
+        simd.multiply_add(simd.item(targets, (i, member + 1)), part, block[1]),
+        simd.multiply_add(simd.item(targets, (i, member + 2)), part, block[2]),
+        simd.multiply_add(simd.item(targets, (i, member + 3)), part, block[3]),
+    )
+
+
+@inlined
 def _add_to_four(sums: Array, targets: Array, rows: Array, member: int, column: int, like: Any) -> None:
     """Keep a block of four members in registers while every row is added to it."""
-    a, b = simd.load(like, sums, (member, column)), simd.load(like, sums, (member + 1, column))
-    c, d = simd.load(like, sums, (member + 2, column)), simd.load(like, sums, (member + 3, column))
-    first = uint64(member)  # unsigned indices skip the test for negative ones
+    block = _load_four(sums, member, column, like)
     for i in range(len(rows)):
-        part = simd.load(like, rows, (i, column))
-        a = simd.multiply_add(targets[i, first], part, a)
-        b = simd.multiply_add(targets[i, first + uint64(1)], part, b)
-        c = simd.multiply_add(targets[i, first + uint64(2)], part, c)
-        d = simd.multiply_add(targets[i, first + uint64(3)], part, d)
-    simd.store(sums, (member, column), a)
-    simd.store(sums, (member + 1, column), b)
-    simd.store(sums, (member + 2, column), c)
-    simd.store(sums, (member + 3, column), d)
+        block = _add_row(block, targets, i, member, rows, column)
+    _store_four(sums, member, column, block)
 
 
-@compiled
+@inlined
+def _add_to_four_by_twelve(sums: Array, targets: Array, rows: Array, member: int, column: int) -> None:
+    """As 8 + 4 columns, since LLVM keeps a vector in registers only if its length is a power of two."""
+    left = _load_four(sums, member, column, simd.splat(0.0, 8))
+    right = _load_four(sums, member, column + 8, simd.splat(0.0, 4))
+    for i in range(len(rows)):
+        left = _add_row(left, targets, i, member, rows, column)
+        right = _add_row(right, targets, i, member, rows, column + 8)
+    _store_four(sums, member, column, left)
+    _store_four(sums, member, column + 8, right)
+
+
+@outlined
 def add_products(sums: Array, targets: Array, rows: Array) -> None:
     """sums += targetsᵀ rows, as far as the sides of `sums` fill whole fours.
 
@@ -168,7 +196,7 @@ def add_products(sums: Array, targets: Array, rows: Array) -> None:
         step = 12 if rest >= 12 and rest != 16 else min(rest, 8)
         for member in range(0, len(sums) & -4, 4):
             if step == 12:
-                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 12))
+                _add_to_four_by_twelve(sums, targets, rows, member, column)
             elif step == 8:
                 _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 8))
             else:

@@ -120,12 +120,20 @@ def pack(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     return signature(Vector(a, 4), a, b, c, d), generate
 
 
-def _pointer(context: Any, builder: Any, kind: Any, value: Any, index: Any, lane: Any) -> Any:
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, lane: Any = None) -> Any:
     """The address of one lane, checked when Numba's bounds checks are on."""
-    array = context.make_array(kind)(context, builder, value)
-    *leading, last = cgutils.unpack_tuple(builder, index) if kind.ndim > 1 else [index]
-    where = [*leading, builder.add(last, lane)]
-    return cgutils.get_item_pointer(context, builder, kind, array, where, boundscheck=context.enable_boundscheck)
+    position = context.data_model_manager[kind].get_field_position
+    where = cgutils.unpack_tuple(builder, index) if kind.ndim > 1 else [index]
+    if lane is not None:
+        where[-1] = builder.add(where[-1], lane)
+    data = builder.extract_value(array, position("data"))
+    shape, strides = (
+        [builder.extract_value(array, [position(name), axis]) for axis in range(kind.ndim)] if needed else []
+        for name, needed in (("shape", True), ("strides", kind.layout != "C"))
+    )
+    layout = "C" if kind.layout == "C" else "A"
+    checked = bool(context.enable_boundscheck)
+    return cgutils.get_item_pointer2(context, builder, data, shape, strides, layout, where, boundscheck=checked)
 
 
 def _index_type(array: Any) -> Any:
@@ -136,12 +144,13 @@ def _read(context: Any, builder: Any, like: Vector, kind: Any, array: Any, index
     element = context.get_data_type(kind.dtype)
     stored = ir.VectorType(element, like.count)
     last = _I64(like.count - 1) if count is None else builder.sub(count, _I64(1))
-    _pointer(context, builder, kind, array, index, last)
+    if context.enable_boundscheck:
+        _pointer(context, builder, kind, array, index, last)
     if count is not None:
         lanes = ir.Constant(ir.VectorType(_I64, like.count), list(range(like.count)))
         wanted = builder.icmp_signed("<", lanes, _splat(builder, count, like.count))
     values = zeros = ir.Constant(stored, None)
-    start = builder.bitcast(_pointer(context, builder, kind, array, index, _I64(0)), stored.as_pointer())
+    start = builder.bitcast(_pointer(context, builder, kind, array, index), stored.as_pointer())
     if kind.layout == "C" and count is None:
         values = builder.load(start, align=1)
     elif kind.layout == "C" and isinstance(kind.dtype, types.Float) and target_has("avx", context):
@@ -186,17 +195,28 @@ def load_first(_: Any, like: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 @intrinsic
+def item(_: Any, array: Any, index: Any) -> Any:
+    """array[index], without the test for a negative index."""
+    kinds = array.dtype(array, _index_type(array))
+    return kinds, lambda c, b, s, args: b.load(_pointer(c, b, array, args[0], args[1]), align=1)
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     if array.dtype != vector.dtype or not array.mutable:
         return None
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        pointers = [_pointer(context, builder, array, args[0], args[1], _I64(lane)) for lane in range(vector.count)]
-        if array.layout == "C":
-            builder.store(args[2], builder.bitcast(pointers[0], args[2].type.as_pointer()), align=1)
-        else:
-            for lane, pointer in enumerate(pointers):
-                builder.store(builder.extract_element(args[2], _I32(lane)), pointer, align=1)
+        target, where, values = args
+        if array.layout != "C":
+            for lane in map(_I64, range(vector.count)):
+                pointer = _pointer(context, builder, array, target, where, lane)
+                builder.store(builder.extract_element(values, lane), pointer, align=1)
+            return
+        if context.enable_boundscheck:
+            _pointer(context, builder, array, target, where, _I64(vector.count - 1))
+        start = _pointer(context, builder, array, target, where)
+        builder.store(values, builder.bitcast(start, values.type.as_pointer()), align=1)
 
     return types.void(array, _index_type(array), vector), generate
 
