@@ -21,7 +21,7 @@ from fastens.actions._screen import BLOCK, MAX_DIM, Screen
 from fastens.actions._search import Search
 from fastens.kernels._simd import padded
 
-_SCREEN_FROM = 192  # rows; below this, preparing the query costs more than the screen saves
+_SCREEN_FROM = 64  # rows; below this, preparing the query costs more than the screen saves
 _SHARE_FROM = 2**19  # bytes of codes; below this they stay in the cache between passes anyway
 _GROUP = 16
 _tokens = itertools.count(1)

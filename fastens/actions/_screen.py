@@ -4,6 +4,7 @@ docs/accuracy.md proves the bound, in the names used here.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import int16, uint64
@@ -13,7 +14,7 @@ from fastens._jit import compiled, inlined, outlined
 from fastens._state import State
 from fastens.actions._scan import Rows, Scan
 from fastens.kernels import _simd as simd
-from fastens.kernels._products import dot, largest_magnitude, rescale
+from fastens.kernels._products import dot, largest_magnitude
 
 BLOCK = 64
 MAX_DIM = 1024
@@ -24,21 +25,11 @@ _ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to an integer
 _CROWDED = 16  # with more survivors than this, scoring the whole block is quicker
 
 
-@compiled
-def _quantise(vector: Array, factor: float) -> tuple[float, float]:
-    """Multiply and round in place. Returns the squared norms of the result and of the rounding error."""
-    squares = errors = zero = simd.splat(0.0, 4)
-    for j in range(0, vector.size, 4):
-        exact = simd.multiply(factor, simd.load(zero, vector, j))
-        rounded = simd.add(simd.add(exact, _ROUNDER), -_ROUNDER)
-        error = simd.multiply_add(-1.0, rounded, exact)
-        squares, errors = (
-            simd.multiply_add(rounded, rounded, squares),
-            simd.multiply_add(error, error, errors),
-        )
-        simd.store(vector, j, rounded)
-    both = simd.totals(squares, errors, zero, zero)
-    return simd.lane(both, 0), simd.lane(both, 1)
+@inlined
+def _round(exact: Any) -> Any:
+    """The nearest integers, and what they leave out."""
+    rounded = simd.add(simd.add(exact, _ROUNDER), -_ROUNDER)
+    return rounded, simd.multiply_add(-1.0, rounded, exact)
 
 
 class Frame(State):
@@ -91,43 +82,42 @@ class Probe(State):
     direction: Array
     gain: float  # the integer weights are gain · direction, rounded
     rounding: float
-    weights: Array
     pairs: Array
     bias: int
 
     def __init__(self, dim: int) -> None:
-        zeros, pairs = np.zeros(simd.padded(dim)), np.zeros((dim + 1) // 2, np.int32)
+        zeros, pairs = np.zeros(simd.padded(dim)), np.zeros(simd.padded(dim) // 2, np.int32)
         numbers = dict.fromkeys(("base", "slack", "length", "gain", "rounding"), 0.0)
-        super().__init__(**numbers, bias=0, direction=zeros, weights=zeros, pairs=pairs)
+        super().__init__(**numbers, bias=0, direction=zeros, pairs=pairs)
 
     @outlined
     def aim(self, query: Array, frame: Frame, code_norm: float) -> bool:
         """False if the query is zero, or so near overflow or underflow that the bound may not hold."""
-        direction, weights = self.direction, self.weights
-        reach = zero = simd.splat(0.0, 4)
+        direction, pairs = self.direction, self.pairs
+        reach = squares = tops = bases = zero = simd.splat(0.0, 4)
         for j in range(0, query.size, 4):
             part = simd.load(zero, query, j)
-            simd.store(direction, j, simd.multiply(part, simd.load(zero, frame.spread, j)))
-            size = simd.maximum(part, simd.multiply(part, -1.0))
-            reach = simd.multiply_add(size, simd.load(zero, frame.magnitude, j), reach)
-        top, total_reach = largest_magnitude(direction), simd.total(reach)
-        if not (top > 1e-250 and total_reach < 1e300):
+            scaled = simd.multiply(part, simd.load(zero, frame.spread, j))
+            simd.store(direction, j, scaled)
+            squares, tops = simd.multiply_add(scaled, scaled, squares), simd.maximum(simd.absolute(scaled), tops)
+            bases = simd.multiply_add(part, simd.load(zero, frame.centre, j), bases)
+            reach = simd.multiply_add(simd.absolute(part), simd.load(zero, frame.magnitude, j), reach)
+        top, sums = simd.largest(tops), simd.totals(squares, bases, reach, zero)
+        if not (top > 1e-140 and simd.lane(sums, 2) < 1e140):
             return False
-        rescale(direction, 1.0 / top, direction)
-        norm = math.sqrt(dot(direction, direction))
-        rescale(direction, 1.0 / norm, direction)
-        self.base, self.length = dot(query, frame.centre), top * norm
-        self.slack = (frame.dim + 16) * 2.0**-50 * total_reach + 1e-290
+        length = math.sqrt(simd.lane(sums, 0))
         # Each weight fits in int8 and, by Cauchy–Schwarz, each row's sum fits in int16.
-        self.gain = min(127.0 * norm, 32767.0 / code_norm - 0.5 * math.sqrt(frame.dim))
-        rescale(weights, 1.0, direction)
-        self.rounding = math.sqrt(_quantise(weights, self.gain)[1])
-        total = 0
-        for pair in range(self.pairs.size):
-            first, second = int(weights[2 * pair]), int(weights[2 * pair + 1])
-            self.pairs[pair] = ((first & 255) | (second & 255) << 8) * 0x10001
-            total += first + second
-        self.bias = -_CODE_OFFSET * total
+        factor = min(127.0 / top, (32767.0 / code_norm - 0.5 * math.sqrt(frame.dim)) / length)
+        errors = total = zero
+        for j in range(0, query.size, 4):
+            scaled = simd.load(zero, direction, j)
+            weights, error = _round(simd.multiply(factor, scaled))
+            errors, total = simd.multiply_add(error, error, errors), simd.add(weights, total)
+            simd.store(pairs, j // 2, simd.doubled_byte_pairs(weights))
+            simd.store(direction, j, simd.multiply(1.0 / length, scaled))
+        self.base, self.length, self.gain = simd.lane(sums, 1), length, factor * length
+        self.slack = (frame.dim + 16) * 2.0**-50 * simd.lane(sums, 2)
+        self.rounding, self.bias = math.sqrt(simd.total(errors)), -_CODE_OFFSET * int(simd.total(total))
         return True
 
     @inlined
@@ -173,11 +163,15 @@ class Codes(State):
             worst = largest = 0.0
             packed = self.packed[block]
             for lane in range(BLOCK):
-                row = work[lane]
-                norm, error = _quantise(row, gain)
-                largest, worst = max(largest, norm), max(worst, error)
-                for pair in range(packed.size // BLOCK):
-                    packed[pair * BLOCK + lane] = int(row[2 * pair] + 256.0 * row[2 * pair + 1]) + 257 * _CODE_OFFSET
+                norms = errors = zero = simd.splat(0.0, 4)
+                for j in range(0, work.shape[1], 4):
+                    codes, error = _round(simd.multiply(gain, simd.load(zero, work, (lane, j))))
+                    norms, errors = simd.multiply_add(codes, codes, norms), simd.multiply_add(error, error, errors)
+                    pairs = simd.doubled_byte_pairs(simd.add(codes, _CODE_OFFSET))
+                    packed[uint64(j // 2 * BLOCK + lane)] = simd.lane(pairs, 0)
+                    if j + 2 < frame.dim:
+                        packed[uint64((j // 2 + 1) * BLOCK + lane)] = simd.lane(pairs, 1)
+                largest, worst = max(largest, simd.total(norms)), max(worst, simd.total(errors))
             self.gains[block], self.errors[block] = gain, math.sqrt(worst)
             self.norm = max(self.norm, math.sqrt(largest))
 
@@ -190,7 +184,7 @@ class Codes(State):
         level = gain * probe.least_level(scan.leaders.floor)
         for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
             sums = bias
-            for pair in range(pairs.size):
+            for pair in range(packed.shape[1] // BLOCK):
                 simd.prefetch(packed, block * packed.shape[1] + pair * BLOCK + 1024)
                 sums = simd.add_pair_products(sums, simd.load(bias, packed, (block, pair * BLOCK)), pairs[pair])
             cut = level * gains[uint64(block)] - gain * errors[uint64(block)] - margin

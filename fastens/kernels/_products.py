@@ -36,42 +36,51 @@ def dot(a: Array, b: Array) -> float:
 
 
 @inlined
-def four_dots(matrix: Array, row: int, last_row: int, vector: Array, first_column: int) -> Any:
-    """The products of four rows from `row` on, repeating `last_row` where they would pass it."""
-    length = matrix.shape[1]
-    second, third, fourth = min(row + 1, last_row), min(row + 2, last_row), min(row + 3, last_row)
+def last_part(vector: Array, length: int) -> Any:
+    """The last one to four of `length` entries: those from (length − 1) & −4 on."""
+    whole = (length - 1) & -4
+    return simd.load_first(simd.splat(0.0, 4), vector, whole, length - whole)
+
+
+@inlined
+def four_dots(matrix: Array, rows: tuple[int, int, int, int], vector: Array, last: Any, first_column: int) -> Any:
+    """The products of four rows with `vector`, whose `last_part` is `last`."""
+    whole = (matrix.shape[1] - 1) & -4
     a = b = c = d = zero = simd.splat(0.0, 4)
-    whole = length & -4
     j = first_column
     while j < whole:
         part = simd.load(zero, vector, j)
-        a = simd.multiply_add(simd.load(zero, matrix, (row, j)), part, a)
-        b = simd.multiply_add(simd.load(zero, matrix, (second, j)), part, b)
-        c = simd.multiply_add(simd.load(zero, matrix, (third, j)), part, c)
-        d = simd.multiply_add(simd.load(zero, matrix, (fourth, j)), part, d)
+        a = simd.multiply_add(simd.load(zero, matrix, (rows[0], j)), part, a)
+        b = simd.multiply_add(simd.load(zero, matrix, (rows[1], j)), part, b)
+        c = simd.multiply_add(simd.load(zero, matrix, (rows[2], j)), part, c)
+        d = simd.multiply_add(simd.load(zero, matrix, (rows[3], j)), part, d)
         j += 4
-    if whole < length:
-        rest = length - whole
-        part = simd.load_first(zero, vector, whole, rest)
-        a = simd.multiply_add(simd.load_first(zero, matrix, (row, whole), rest), part, a)
-        b = simd.multiply_add(simd.load_first(zero, matrix, (second, whole), rest), part, b)
-        c = simd.multiply_add(simd.load_first(zero, matrix, (third, whole), rest), part, c)
-        d = simd.multiply_add(simd.load_first(zero, matrix, (fourth, whole), rest), part, d)
+    rest = matrix.shape[1] - whole
+    a = simd.multiply_add(simd.load_first(zero, matrix, (rows[0], whole), rest), last, a)
+    b = simd.multiply_add(simd.load_first(zero, matrix, (rows[1], whole), rest), last, b)
+    c = simd.multiply_add(simd.load_first(zero, matrix, (rows[2], whole), rest), last, c)
+    d = simd.multiply_add(simd.load_first(zero, matrix, (rows[3], whole), rest), last, d)
     return simd.totals(a, b, c, d)
+
+
+@inlined
+def four_from(row: int, stop: int) -> tuple[int, int, int, int]:
+    """Four rows in a row, repeating the last where they would reach `stop`."""
+    return row, min(row + 1, stop - 1), min(row + 2, stop - 1), min(row + 3, stop - 1)
 
 
 @outlined
 def score_rows(matrix: Array, start: int, stop: int, vector: Array, out: Array) -> float:
     """out[:stop − start] = matrix[start:stop] @ vector. Returns the largest."""
-    top = simd.splat(-math.inf, 4)
+    top, last = simd.splat(-math.inf, 4), last_part(vector, matrix.shape[1])
     row = start
     while row + 4 <= stop:
-        scores = four_dots(matrix, row, row + 3, vector, 0)
+        scores = four_dots(matrix, (row, row + 1, row + 2, row + 3), vector, last, 0)
         simd.store(out, row - start, scores)
         top = simd.maximum(scores, top)
         row += 4
     if row < stop:
-        scores = four_dots(matrix, row, stop - 1, vector, 0)
+        scores = four_dots(matrix, four_from(row, stop), vector, last, 0)
         top = simd.maximum(scores, top)
         for rest in range(stop - row):
             out[row - start + rest] = simd.lane(scores, rest)
@@ -83,7 +92,7 @@ def largest_magnitude(vector: Array) -> float:
     top = zero = simd.splat(0.0, 4)
     for j in range(0, vector.size, 4):
         part = simd.load(zero, vector, j)
-        top = simd.maximum(simd.maximum(part, simd.multiply(part, -1.0)), top)
+        top = simd.maximum(simd.absolute(part), top)
     return simd.largest(top)
 
 
@@ -93,7 +102,7 @@ def is_within(vector: Array, limit: float) -> bool:
     lanes = uint64(15)
     for j in range(0, vector.size, 4):
         part = simd.load(simd.splat(0.0, 4), vector, j)
-        lanes &= simd.lanes_at_least(simd.minimum(part, simd.multiply(part, -1.0)), -limit)
+        lanes &= simd.lanes_at_least(simd.multiply(simd.absolute(part), -1.0), -limit)
     return lanes == uint64(15)
 
 
@@ -172,13 +181,23 @@ def _add_to_four(sums: Array, targets: Array, rows: Array, member: int, column: 
 
 
 @inlined
+def _add_parts(left: Any, right: Any, target: float, parts: Any) -> Any:
+    return simd.multiply_add(target, parts[0], left), simd.multiply_add(target, parts[1], right)
+
+
+@inlined
 def _add_to_four_by_twelve(sums: Array, targets: Array, rows: Array, member: int, column: int) -> None:
     """As 8 + 4 columns, since LLVM keeps a vector in registers only if its length is a power of two."""
     left = _load_four(sums, member, column, simd.splat(0.0, 8))
     right = _load_four(sums, member, column + 8, simd.splat(0.0, 4))
     for i in range(len(rows)):
-        left = _add_row(left, targets, i, member, rows, column)
-        right = _add_row(right, targets, i, member, rows, column + 8)
+        # Member by member: 12 sums, 3 parts of the row and 1 target fill AVX2's 16 registers exactly.
+        parts = simd.load(left[0], rows, (i, column)), simd.load(right[0], rows, (i, column + 8))
+        a = _add_parts(left[0], right[0], simd.item(targets, (i, member)), parts)
+        b = _add_parts(left[1], right[1], simd.item(targets, (i, member + 1)), parts)
+        c = _add_parts(left[2], right[2], simd.item(targets, (i, member + 2)), parts)
+        d = _add_parts(left[3], right[3], simd.item(targets, (i, member + 3)), parts)
+        left, right = (a[0], b[0], c[0], d[0]), (a[1], b[1], c[1], d[1])
     _store_four(sums, member, column, left)
     _store_four(sums, member, column + 8, right)
 

@@ -8,7 +8,7 @@ from fastens._checks import Array
 from fastens._jit import compiled
 from fastens.kernels import _random
 from fastens.kernels import _simd as simd
-from fastens.kernels._products import add_products, four_dots
+from fastens.kernels._products import add_products, four_dots, four_from, last_part
 from fastens.kernels._rank_one import update_factors, update_inverse
 
 
@@ -61,9 +61,9 @@ def argmax(features: Array, theta: Array) -> int:
     count, dim = features.shape
     if count == 0 or dim == 0 or len(theta) != dim:
         raise ValueError("argmax needs features of shape (K, d) and theta of length d, with K, d ≥ 1")
-    best, top = 0, -math.inf
+    best, top, last = 0, -math.inf, last_part(theta, dim)
     for row in range(0, count, 4):
-        scores = four_dots(features, row, count - 1, theta, 0)
+        scores = four_dots(features, four_from(row, count), theta, last, 0)
         if simd.lanes_at_least(scores, top) != uint64(0):
             for offset in range(4):
                 if simd.lane(scores, offset) > top:

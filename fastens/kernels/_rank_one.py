@@ -9,7 +9,7 @@ from typing import Any
 from fastens._checks import Array
 from fastens._jit import compiled, inlined, outlined
 from fastens.kernels import _simd as simd
-from fastens.kernels._products import combine, four_dots, rescale, score_rows
+from fastens.kernels._products import combine, four_dots, last_part, rescale, score_rows
 
 
 @inlined
@@ -107,13 +107,15 @@ def solve_lower(unit: Array, x: Array) -> None:
 @outlined
 def solve_upper(unit: Array, x: Array) -> None:
     """x = U⁻¹x, for padded sizes."""
+    last = simd.splat(0.0, 4)  # nothing is known while the last four are being solved
     for i in range(len(unit) - 4, -1, -4):
-        known = four_dots(unit, i, i + 3, x, i + 4)
+        known = four_dots(unit, (i, i + 1, i + 2, i + 3), x, last, i + 4)
         d = x[i + 3] - simd.lane(known, 3)
         c = x[i + 2] - simd.lane(known, 2) - d * unit[i + 2, i + 3]
         b = x[i + 1] - simd.lane(known, 1) - d * unit[i + 1, i + 3] - c * unit[i + 1, i + 2]
         a = x[i] - simd.lane(known, 0) - d * unit[i, i + 3] - c * unit[i, i + 2] - b * unit[i, i + 1]
         simd.store(x, i, simd.pack(a, b, c, d))
+        last = last_part(x, len(unit))
 
 
 @outlined

@@ -90,6 +90,7 @@ largest = _reduction(_larger)
 add = _lanewise(lambda b, x, y: b.fadd(x, y) if _is_float(x) else b.add(x, y))
 multiply = _lanewise(lambda b, x, y: b.fmul(x, y))
 divide = _lanewise(lambda b, x, y: b.fdiv(x, y))
+absolute = _lanewise(lambda b, x: _call(b, f"llvm.fabs.v{x.type.count}f64", x.type, [x]), 1)
 sqrt = _lanewise(lambda b, x: _call(b, f"llvm.sqrt.v{x.type.count}f64", x.type, [x]), 1)
 maximum = _lanewise(_larger)
 minimum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
@@ -272,6 +273,19 @@ def signed_halves(_: Any, words: Any) -> Any:
         return builder.sitofp(halves, context.get_value_type(result))
 
     return signature(result, words), generate
+
+
+@intrinsic
+def doubled_byte_pairs(_: Any, values: Any) -> Any:
+    """Four whole numbers a, b, c, d that fit in a byte, as two int32 with the bytes abab and cdcd."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        low_bytes = builder.bitcast(builder.fptosi(args[0], ir.VectorType(_I32, 4)), ir.VectorType(ir.IntType(8), 16))
+        return builder.bitcast(
+            _shuffle(builder, low_bytes, low_bytes, [0, 4, 0, 4, 8, 12, 8, 12]), ir.VectorType(_I32, 2)
+        )
+
+    return signature(Vector(types.int32, 2), values), generate
 
 
 @intrinsic
