@@ -11,6 +11,8 @@ from fastens.actions._polytope import Polytope
 from fastens.environments._dataset import DatasetBandit
 from fastens.environments._linear import LinearBandit
 from fastens.experiments._compare import Comparison, compare
+from fastens.experiments._off_policy import estimate_value
+from fastens.experiments._replay import Replay, replay
 from fastens.policies._ensemble import EnsembleSampling, GrowingSize
 from fastens.policies._ensemble_plus_plus import EnsemblePlusPlus
 from fastens.policies._greedy import Greedy
@@ -39,15 +41,18 @@ __all__ = [
     "OracleActions",
     "PerArm",
     "Polytope",
+    "Replay",
     "Result",
     "Simplex",
     "ThompsonSampling",
     "__version__",
     "compare",
     "data",
+    "estimate_value",
     "extend",
     "kernels",
     "load",
+    "replay",
     "simulate",
     "theory",
 ]

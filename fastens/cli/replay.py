@@ -1,0 +1,115 @@
+"""Evaluate policies on a log of decisions: learning ones by replay, fixed ones by importance weights."""
+
+import argparse
+import dataclasses
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fastens import _checks as check
+from fastens import data
+from fastens._load import load
+from fastens.cli import common
+from fastens.cli.reading import add_reading_flags, reading_options
+from fastens.experiments._off_policy import estimate_value
+from fastens.experiments._replay import replay
+from fastens.policies._per_arm import PerArm
+from fastens.policies._policy import Policy
+from fastens.simulation._summary import format_table
+
+_FLAGS_OF_MODES = {
+    "policy": ("replay", "--train"),
+    "confidence": ("--train", "--load", "--target"),
+    **dict.fromkeys(("runs", "jobs", "floor", "shuffle"), ("replay",)),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a table with a row for each decision")
+    parser.add_argument("--action", required=True, metavar="COLUMN", help="the arm taken: a name or a 0-based position")
+    parser.add_argument("--reward", required=True, metavar="COLUMN", help="what it paid")
+    parser.add_argument("--probability", metavar="COLUMN", help="the logger's chance of that arm (default: uniform)")
+    parser.add_argument("--context", nargs="+", action="extend", metavar="COLUMN", help="features (default: the rest)")
+    common.add_policy_flag(parser)
+    parser.add_argument("--seed", type=int, help="makes the output repeatable")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    group = parser.add_argument_group("learning policies", "Replay by rejection sampling is the default.")
+    group.add_argument("--runs", type=int, help="passes over the log, each from scratch (default: 20)")
+    group.add_argument("--jobs", type=int, help="threads (default: all cores)")
+    group.add_argument("--shuffle", action="store_const", const=True, help="give each run the rows in a new order")
+    group.add_argument("--floor", type=float, help="raise lower probabilities to this: more rows, but biased")
+    group = parser.add_argument_group("fixed policies", "IPS, self-normalised and doubly robust estimates.")
+    fixed = group.add_mutually_exclusive_group()
+    fixed.add_argument("--train", type=float, metavar="SHARE", help="train on this first share, evaluate on the rest")
+    fixed.add_argument("--load", metavar="FILE", help="a saved PerArm; needs --raw")
+    fixed.add_argument("--target", metavar="FILE", help="probabilities under a header of arms: one row, or the log's")
+    group.add_argument("--confidence", type=float, help="of the intervals (default: 0.95)")
+    add_reading_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    mode = next((f"--{flag}" for flag in ("train", "load", "target") if getattr(args, flag) is not None), "replay")
+    for flag, modes in _FLAGS_OF_MODES.items():
+        if getattr(args, flag) is not None and mode not in modes:
+            raise ValueError(f"--{flag} goes only with {' or '.join(modes)}, not with {mode}")
+    if mode == "--load" and not args.raw:
+        raise ValueError("--load needs --raw, as scaling by this file would change the features that the policy knows")
+    columns = {role: getattr(args, role) for role in ("action", "reward", "probability", "context")}
+    log = data.read_log(args.file, **columns, **reading_options(args))
+    description = log.description + ("" if args.probability else "; logging taken as uniform")
+    seed = check.seed_key(None) % 10**9 if args.seed is None else args.seed
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        results = _replayed(args, log, seed) if mode == "replay" else _estimated(args, log, seed)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"warning: {message}", file=sys.stderr)
+    if mode in _FLAGS_OF_MODES["policy"]:
+        print(f"seed {seed}", file=sys.stderr)
+    if args.json:
+        common.print_json({"log": description, "results": results})
+    else:
+        print(description, format_table(results), sep="\n\n")
+
+
+def _learners(args: argparse.Namespace, log: data.Log, seed: int) -> dict[str, PerArm]:
+    def seeded(policy: Policy) -> Policy:
+        return type(policy)(policy.dim, **policy.options, seed=seed)
+
+    policies = common.parse_policies(args.policy or ["ensemble"], log.contexts.shape[1])
+    return {name: PerArm(seeded(policy), np.unique(log.actions)) for name, policy in policies.items()}
+
+
+def _replayed(args: argparse.Namespace, log: data.Log, seed: int) -> list[dict[str, Any]]:
+    options = {"runs": 20 if args.runs is None else args.runs, "seed": seed, "n_jobs": args.jobs, "record": 1}
+    return [
+        replay(policy, log, floor=args.floor, shuffle=bool(args.shuffle), **options).summary() | {"policy": name}
+        for name, policy in _learners(args, log, seed).items()
+    ]
+
+
+def _estimated(args: argparse.Namespace, log: data.Log, seed: int) -> list[dict[str, Any]]:
+    targets: dict[str, Any]
+    if args.train is not None:
+        cut = round(check.number(args.train, "--train", high=1.0) * len(log.actions))
+        if not 0 < cut < len(log.actions):
+            raise ValueError(f"--train {args.train} must leave rows both to train on and to evaluate on")
+        targets = _learners(args, log, seed)
+        for policy in targets.values():
+            policy.update(log.contexts[:cut], log.actions[:cut], log.rewards[:cut])
+        fields = ("contexts", "actions", "rewards", *(["probabilities"] if args.probability else []))
+        log = dataclasses.replace(log, **{field: getattr(log, field)[cut:] for field in fields})
+    elif args.load is not None:
+        targets = {args.load: load(args.load)}
+        if not isinstance(targets[args.load], PerArm):
+            raise ValueError(f"--load {args.load} holds a {type(targets[args.load]).__name__}, not a PerArm")
+    else:
+        arms = {str(arm): arm for arm in np.unique(log.actions).tolist()}
+        targets = {args.target: data.read_table(args.target, header=True).rename(columns=arms)}
+    confidence = 0.95 if args.confidence is None else args.confidence
+    return [
+        {"policy": name, **estimate}
+        for name, target in targets.items()
+        for estimate in estimate_value(target, log, confidence=confidence).values()
+    ]

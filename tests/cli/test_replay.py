@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastens as fe
+from fastens.cli import main
+
+
+@pytest.fixture
+def frame(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    u, v = rng.normal(size=(2, 3000))
+    arm = rng.choice([10, 20], size=len(u), p=[0.7, 0.3])
+    frame = pd.DataFrame({"u": u, "v": v, "arm": arm, "won": 1 * ((u > 0) == (arm == 10))})
+    frame["p"] = np.where(arm == 10, 0.7, 0.3)
+    monkeypatch.chdir(tmp_path)
+    frame.to_csv("log.csv", index=False)
+    return frame
+
+
+COMMAND = ["replay", "log.csv", "--action", "arm", "--reward", "won", "--probability", "p"]
+
+
+def results(capsys, *flags):
+    assert main([*COMMAND, "--json", "--seed", "1", *flags]) == 0
+    return json.loads(capsys.readouterr().out)["results"]
+
+
+def test_replay(frame, capsys):
+    flags = ("--policy", "ensemble", "--policy", "greedy:epsilon=1", "--runs", "4")
+    learner, uniform = found = results(capsys, *flags)
+    assert learner["value"] > 0.9
+    assert uniform["value"] == pytest.approx(0.5, abs=0.05)
+    assert learner["accepted"] == pytest.approx(900, rel=0.1)
+    assert found == results(capsys, *flags)
+
+
+def test_fixed_policies(frame, capsys):
+    trained = results(capsys, "--train", "0.05")
+    assert trained == results(capsys, "--train", "0.05")
+    assert [row["estimator"] for row in trained] == ["ips", "snips", "dr"]
+    assert trained[1]["value"] > 0.85
+    pd.DataFrame({20: 1.0 * (frame.u <= 0), 10: 1.0 * (frame.u > 0)}).to_csv("best.csv", index=False)
+    assert results(capsys, "--target", "best.csv")[1]["value"] == pytest.approx(1)
+    policy = fe.PerArm(fe.Greedy(2), [20, 10])
+    policy.update(frame[["v", "u"]], frame.arm, frame.won)  # not the file's order of columns
+    policy.save("policy.npz")
+    assert results(capsys, "--load", "policy.npz", "--raw")[1]["value"] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--train", "1"], "must leave rows"),
+        (["--train", "0.5", "--runs", "2"], "--runs goes only with"),
+        (["--load", "policy.npz"], "needs --raw"),
+        (["--floor", "0"], "floor must be"),
+        (["--target", "absent.csv"], "absent.csv"),
+    ],
+)
+def test_bad_flags(frame, capsys, flags, message):
+    assert main([*COMMAND, *flags]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_bad_logs(frame, capsys):
+    assert main([*COMMAND[:-2], "--drop", "p", "--runs", "1"]) == 0
+    assert "warning: with no probabilities" in capsys.readouterr().err
+    frame.loc[5, "p"] = 0
+    frame.to_csv("log.csv", index=False)
+    assert main(COMMAND) == 2
+    assert "line 7" in capsys.readouterr().err

@@ -1,0 +1,72 @@
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastens as fe
+
+MEANS = np.array([[0.9, 0.4, 0.1], [0.2, 0.3, 0.7]])  # by kind of context and arm
+LOGGER = np.array([[0.2, 0.2, 0.6], [0.6, 0.25, 0.15]])
+TARGET = np.array([[0.8, 0.2, 0.0], [0.1, 0.2, 0.7]])
+
+
+def make_log(rng, count):
+    kinds = rng.integers(2, size=count)
+    actions = (rng.random((count, 1)) > LOGGER[kinds].cumsum(axis=1)[:, :-1]).sum(axis=1)
+    return np.eye(2)[kinds], actions, 1.0 * (rng.random(count) < MEANS[kinds, actions]), LOGGER[kinds, actions]
+
+
+def test_estimates_centre_on_the_truth_and_intervals_cover_it():
+    rng, truth = np.random.default_rng(0), (TARGET * MEANS).sum() / 2
+    logs = [make_log(rng, 600) for _ in range(400)]
+    results = [fe.estimate_value(log[0] @ TARGET, log, confidence=0.9) for log in logs]
+    spreads = {}
+    for name in ("ips", "snips", "dr"):
+        table = pd.DataFrame([result[name] for result in results])
+        spreads[name] = table.value.std()
+        assert abs(table.value.mean() - truth) < 3 * table.value.sem()
+        assert table.se.mean() == pytest.approx(spreads[name], rel=0.1)
+        assert 0.86 < ((table.low < truth) & (truth < table.high)).mean() < 0.94
+    assert spreads["dr"] < 0.7 * spreads["ips"]
+
+
+def test_worked_example():
+    log = (np.ones((4, 1)), ["a", "b", "a", "b"], [1, 2, 3, 0], [0.25, 0.5, 0.75, 0.25])  # weights 3, ½, 1, 1
+    predictions = pd.DataFrame({"a": [2.0] * 4, "b": [1.0] * 4})
+    for target, table in ([0.75, 0.25], predictions.to_numpy()), (pd.Series({"b": 0.25, "a": 0.75}), predictions):
+        result = fe.estimate_value(target, log, predictions=table)
+        assert [row["value"] for row in result.values()] == pytest.approx([7 / 4, 7 / 5.5, 1.75 - 2.5 / 4])
+        assert result["ips"]["ess"] == pytest.approx(5.5**2 / 11.25)
+
+
+@pytest.mark.parametrize("kind", [fe.EnsembleSampling, fe.ThompsonSampling])
+def test_a_trained_policy_is_its_table_and_is_not_changed(kind):
+    rng, policy = np.random.default_rng(1), fe.PerArm(kind(2, seed=0), 3)
+    policy.update(*make_log(rng, 15)[:3])
+    log, twin = make_log(rng, 3000), copy.deepcopy(policy)
+    table = log[0] @ policy.probabilities(np.eye(2))
+    tolerance = 1e-12 if kind is fe.EnsembleSampling else 0.02
+    for name, row in fe.estimate_value(policy, log).items():
+        assert row["value"] == pytest.approx(fe.estimate_value(table, log)[name]["value"], abs=tolerance)
+    assert np.array_equal(policy.select(log[0]), twin.select(log[0]))
+
+
+def test_no_evidence_gives_no_interval():
+    contexts, actions, rewards, chances = make_log(np.random.default_rng(2), 50)
+    assert np.isnan(fe.estimate_value([0.5, 0.5, 0], (contexts, actions, 0 * rewards, chances))["ips"]["high"])
+    with pytest.warns(RuntimeWarning, match="never shows"):
+        result = fe.estimate_value([0, 0, 0, 1], (contexts, actions, rewards, chances))
+    assert result["ips"]["ess"] == 0
+    assert all(np.isnan(row["low"]) for row in result.values())
+
+
+@pytest.mark.parametrize("row", [[0.5, 0.2, 0.2], [1.2, -0.2, 0], [np.nan, 0.5, 0.5]])
+def test_a_bad_target_is_refused_by_row(row):
+    log = make_log(np.random.default_rng(3), 20)
+    table = log[0] @ TARGET
+    table[11] = row
+    with pytest.raises(ValueError, match="row 11"):
+        fe.estimate_value(table, log)
+    with pytest.raises(ValueError, match="2 columns for 3"):
+        fe.estimate_value([0.5, 0.5], log)

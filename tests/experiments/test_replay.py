@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastens as fe
+
+OPEN_BANDIT = Path(__file__).parents[3] / "shared" / "data" / "open-bandit-random-men.csv"
+MEANS = np.array([[0.9, 0.4, 0.1], [0.2, 0.3, 0.7]])  # by kind of context and arm
+LOGGER = np.array([[0.7, 0.2, 0.1], [0.15, 0.25, 0.6]])
+
+
+def make_log(rng, count):
+    kinds = rng.integers(2, size=count)
+    actions = (rng.random((count, 1)) > LOGGER[kinds].cumsum(axis=1)[:, :-1]).sum(axis=1)
+    return np.eye(2)[kinds], actions, 1.0 * (rng.random(count) < MEANS[kinds, actions]), LOGGER[kinds, actions]
+
+
+def learner(arms=3, dim=2):
+    return fe.PerArm(fe.EnsembleSampling(dim, ensemble_size=8), arms)
+
+
+def test_replay_centres_on_live_play():
+    rng = np.random.default_rng(0)
+    logs = [make_log(rng, 2000) for _ in range(150)]
+    results = [fe.replay(learner(), log, seed=seed).summary() for seed, log in enumerate(logs)]
+    kinds = np.arange(20_000) % 2
+    live = fe.DatasetBandit(np.eye(2)[kinds], rng.random((len(kinds), 3)) < MEANS[kinds])
+    truth = fe.simulate(learner(), live, horizon=200, runs=600, seed=1).summary()["reward_per_step"]
+    assert np.mean([result["accepted"] for result in results]) == pytest.approx(2000 * LOGGER.min(), rel=0.02)
+    assert np.mean([result["value"] for result in results]) == pytest.approx(truth, abs=0.015)
+
+
+def test_a_uniform_policy_gets_the_mean_over_arms_and_a_floor_biases_it():
+    log, uniform = make_log(np.random.default_rng(1), 100_000), fe.PerArm(fe.Greedy(2, epsilon=1.0), 3)
+    exact, floored = (fe.replay(uniform, log, floor=floor, runs=4, seed=0).summary() for floor in (None, 1.0))
+    assert exact["value"] == pytest.approx(MEANS.mean(), abs=0.012)
+    assert floored["value"] == pytest.approx(log[2].mean(), abs=0.012)
+    assert floored["accepted"] == pytest.approx(100_000 / 3, rel=0.02)
+    with pytest.warns(RuntimeWarning, match="must be uniform"):
+        fe.replay(uniform, log[:3])
+
+
+def test_seed_labels_and_order():
+    contexts, actions, rewards, chances = log = make_log(np.random.default_rng(2), 500)
+    policy = learner()
+    first = fe.replay(policy, log, runs=3, seed=5, n_jobs=1)
+    named = (contexts, np.array(["z", "y", "x"])[actions], rewards, chances)
+    assert np.array_equal(first.reward, fe.replay(learner(["z", "y", "x"]), named, runs=3, seed=5, n_jobs=2).reward)
+    assert policy.steps == 0
+    counting = (np.ones((50, 2)), [0] * 50, np.arange(50.0))
+    kept, mixed = (fe.replay(learner(1), counting, shuffle=shuffle, seed=0) for shuffle in (False, True))
+    assert np.array_equal(kept.reward[0], np.arange(50).cumsum())
+    assert mixed.reward[0, -1] == kept.reward[0, -1]
+    assert not np.array_equal(mixed.reward, kept.reward)
+
+
+@pytest.mark.parametrize("evaluate", [fe.replay, fe.estimate_value])
+@pytest.mark.parametrize(("part", "value"), [(3, 0), (3, -0.1), (3, 1.01), (3, np.nan), (2, np.inf), (1, 3)])
+def test_bad_values_are_refused_by_row(evaluate, part, value):
+    log = make_log(np.random.default_rng(3), 20)
+    log[part][7] = value
+    with pytest.raises(ValueError, match="row 7"):
+        evaluate(learner(), log)
+
+
+def test_misuse_is_named():
+    log = make_log(np.random.default_rng(4), 40)
+    with pytest.raises(TypeError, match="PerArm"):
+        fe.replay(fe.Greedy(2), log)
+    with pytest.raises(TypeError, match="horizon"):
+        fe.replay(learner(), log, horizon=3)
+    with pytest.raises(ValueError, match="dim 5"):
+        fe.replay(learner(dim=5), log)
+    with pytest.raises(ValueError, match="rewards must have shape"):
+        fe.replay(learner(), (log[0], log[1], log[2][1:]))
+    with pytest.warns(RuntimeWarning, match="never shows 1 of"):
+        fe.replay(learner(4), log)
+    assert np.isnan(fe.replay(learner(), log, floor=1e-12, seed=0).summary()["value"])
+
+
+@pytest.mark.skipif(not OPEN_BANDIT.exists(), reason="the Open Bandit sample is absent")
+def test_open_bandit_sample():
+    log = fe.data.read_log(OPEN_BANDIT, action="item_id", reward="click", probability="propensity_score")
+    result = fe.replay(learner(34, log.contexts.shape[1]), log, runs=4, seed=0).summary()
+    assert result["accepted"] == pytest.approx(10_000 / 34, rel=0.15)
+    assert fe.estimate_value(np.full(34, 1 / 34), log)["ips"]["value"] == pytest.approx(46 / 10_000)
