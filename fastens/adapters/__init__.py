@@ -1,0 +1,1 @@
+"""Ensemble sampling inside other libraries. Import `sklearn`, `river` or `coba` from here; each needs its extra."""

@@ -1,0 +1,99 @@
+"""Hosts' features, whose number is not known in advance, as rows of numbers."""
+
+import math
+import numbers
+import struct
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fastens._checks import LIMIT, Array
+
+_SEQUENCES = frozenset({list, tuple})
+
+
+class Columns:
+    """Gives each feature a column when it first appears, after a constant 1. An absent feature is 0.
+
+    Features come as a mapping, a sequence, a lone value or None. Text and None are categories.
+    """
+
+    def __init__(self, step: int) -> None:
+        """The width of a row is a multiple of `step`."""
+        self._step = step
+        self._places: dict[Hashable, int] = {}
+        self._row = np.eye(1, step)[0]
+        # While features are all numbers and come in one order, they are copied in one call.
+        self._names: tuple[Hashable, ...] = ()
+        self._length = 0  # of a sequence that fills every column, or −1
+        self._format = "0d"
+
+    def row(self, features: Any) -> Array:
+        """It is overwritten by the next call."""
+        kind = type(features)
+        if tuple(features) == self._names if kind is dict else kind in _SEQUENCES and len(features) == self._length:
+            values = tuple(features.values()) if kind is dict else features
+            if _are_numbers(values):
+                struct.pack_into(self._format, self._row.data, 8, *values)
+                return self._row
+        entries = _entries(features)
+        self._register(entries)
+        self._row[1:] = 0.0
+        self._row[[self._places[name] for name in entries]] = list(entries.values())
+        return self._row
+
+    def table(self, items: Sequence[Any]) -> Array:
+        """A row for each item, without the constant and the spare columns."""
+        if _SEQUENCES.issuperset(map(type, items)) and set(map(len, items)) == {self._length}:
+            values = tuple(chain.from_iterable(items))
+            if _are_numbers(values):
+                table = np.empty((len(items), self._length))
+                struct.pack_into(f"{len(values)}d", table.data, 0, *values)
+                return table
+        rows = [_entries(item) for item in items]
+        self._register(chain.from_iterable(rows))
+        table = np.zeros((len(rows), len(self._places)))
+        for number, entries in enumerate(rows):
+            for name, value in entries.items():
+                table[number, self._places[name] - 1] = value
+        return table
+
+    @property
+    def width(self) -> int:
+        return self._row.size
+
+    def _register(self, names: Iterable[Hashable]) -> None:
+        for name in names:
+            self._places.setdefault(name, len(self._places) + 1)
+        if (count := len(self._places)) == len(self._names):
+            return
+        self._names, self._format = tuple(self._places), f"{count}d"
+        self._length = count if self._names == tuple(range(count)) else -1
+        if count >= self.width:  # grow by an eighth at least, so that models are rebuilt rarely
+            self._row = np.eye(1, math.ceil(max(count + 1, 1.125 * self.width) / self._step) * self._step)[0]
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    try:
+        return math.hypot(*values) <= LIMIT
+    except (TypeError, OverflowError):
+        return False
+
+
+def _entries(features: Any) -> dict[Hashable, float]:
+    if features is None:
+        return {}
+    lone = isinstance(features, str | bytes) or not isinstance(features, Iterable)
+    entries: dict[Hashable, float] = {}
+    for name, value in features.items() if hasattr(features, "items") else enumerate([features] if lone else features):
+        if value is None or isinstance(value, str | bytes):
+            entries[name, value] = 1.0
+        elif type(value) is not float and not isinstance(value, numbers.Real | np.bool_):
+            raise TypeError(f"feature {name!r} must be a number, text or None, not {type(value).__name__}")
+        elif _are_numbers((value,)):
+            entries[name] = float(value)
+        else:
+            raise ValueError(f"feature {name!r} must be finite and at most {LIMIT:g} in magnitude, not {value!s:.40}")
+    return entries

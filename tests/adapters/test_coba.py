@@ -1,0 +1,85 @@
+import collections
+import pickle
+
+import coba as cb
+import numpy as np
+import pytest
+
+from fastens.adapters.coba import EnsembleLearner
+
+COLOURS = ["red", "green", "blue"]
+
+
+def synthetic(**options):
+    return cb.Environments.from_linear_synthetic(800, n_actions=4, **{"n_context_features": 3} | options)
+
+
+def categorical():
+    labels = np.random.default_rng(0).choice(COLOURS, 800).tolist()
+    contexts = [[label.upper(), 0.5] for label in labels]
+    return cb.Environments.from_supervised(contexts, labels, label_type="c").materialize()
+
+
+ENVIRONMENTS = {
+    "dense": lambda: synthetic(n_action_features=2),
+    "sparse": lambda: synthetic(n_action_features=2).sparse(True, True),
+    "one-hot": lambda: synthetic(n_action_features=0),
+    "no context": lambda: synthetic(n_action_features=2, n_context_features=0),
+    "batched": lambda: synthetic(n_action_features=2).batch(4),
+    "batched one-hot": lambda: synthetic(n_action_features=0).batch(4),
+    "categorical": categorical,
+}
+
+
+@pytest.mark.parametrize("name", ENVIRONMENTS)
+def test_it_learns_in_an_experiment(name):
+    evaluator = cb.SequentialCB(["reward", "rewards", "probability"])
+    result = cb.Experiment(ENVIRONMENTS[name](), EnsembleLearner(seed=0), evaluator).run(quiet=True)
+    table = result.interactions.to_pandas()
+    offered = np.array(table.rewards.tolist())[400:]
+    assert len(table) == 800
+    assert table.reward[400:].mean() - offered.mean() > 0.9 * (offered.max(axis=1).mean() - offered.mean())
+    assert ((table.probability > 0) & (table.probability <= 1)).all()
+    assert table.probability.min() < 0.9
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        ["a", "b", "c", "b"],
+        [[0.5, 1], [1, -1], [-1, 0.2], [1, -1]],
+        [{"u": 2}, {"v": 1, "w": "x"}, {"u": -1}, {"u": 2}],
+    ],
+)
+def test_probabilities_are_true_even_for_repeated_actions(actions):
+    learner, context = EnsembleLearner(seed=0, scale=1.0), {"age": 0.3, "town": "x"}
+    learner.predict(context, actions)
+    learner.learn(context, actions[0], 0.4, 0.5)
+    chances = [learner.score(context, actions, action) for action in actions[:3]]
+    draws = [learner.predict(context, actions) for _ in range(4000)]
+    counts = collections.Counter(actions.index(action) for action, _ in draws)
+    assert sum(chances) == pytest.approx(1)
+    assert min(chances) > 0.02
+    assert [counts[i] / 4000 for i in range(3)] == pytest.approx(chances, abs=0.03)
+    assert all(chance == chances[actions.index(action)] for action, chance in draws)
+    twin = pickle.loads(pickle.dumps(learner))
+    assert all(twin.predict(context, actions) == learner.predict(context, actions) for _ in range(20))
+
+
+def test_it_learns_from_a_log():
+    logged = synthetic(n_action_features=0).logged(cb.RandomLearner())
+    learners = [EnsembleLearner(seed=0), cb.RandomLearner()]
+    result = cb.Experiment(logged, learners, cb.SequentialCB(learn="off")).run(quiet=True)
+    ours, uniform = result.interactions.to_pandas().groupby("learner_id").reward.mean()
+    assert ours > uniform + 0.05
+
+
+def test_bad_input():
+    learner = EnsembleLearner(per_arm=False)
+    with pytest.raises(ValueError, match="finite list"):
+        learner.predict([1.0], [])
+    learner.predict([1.0], [[1.0, 2.0], [3.0, 4.0]])
+    with pytest.raises(ValueError, match="feature 1 must be finite"):
+        learner.predict([1.0], [[1.0, 2.0], [3.0, np.nan]])
+    assert learner.score([1.0], [[1.0, 2.0]], [5.0, 6.0]) == 0
+    assert learner.predict(None, [[], []]) == ([], 1.0)

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.utils.estimator_checks import check_estimator
+
+from fastens.adapters.sklearn import EnsembleRegressor
+
+
+def make_data(rng, count=60):
+    X = rng.normal(size=(count, 3)) + 50
+    return X, X @ [0.3, -0.2, 0.1] + 1000 + 0.5 * rng.normal(size=count)
+
+
+def test_check_estimator():
+    results = check_estimator(EnsembleRegressor(), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 50
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_it_is_ridge_however_the_rows_are_split(intercept):
+    rng = np.random.default_rng(0)
+    (X, y), weights = make_data(rng), rng.random(60)
+    ridge = Ridge(alpha=3.0, fit_intercept=intercept).fit(X, y, weights)
+    model = EnsembleRegressor(regularization=3.0, fit_intercept=intercept)
+    for part in np.split(np.arange(60), [1, 2, 25]):
+        model.partial_fit(X[part], y[part], weights[part])
+    assert model.coef_ == pytest.approx(ridge.coef_)
+    assert model.intercept_ == pytest.approx(ridge.intercept_)
+    assert model.predict(X) == pytest.approx(ridge.predict(X))
+
+
+def test_the_sd_is_calibrated_and_samples_have_it():
+    rng, point = np.random.default_rng(1), np.array([[51.0, 49.0, 52.0]])
+    fits = [EnsembleRegressor().fit(*make_data(rng)).predict(point, return_std=True) for _ in range(300)]
+    errors = [(mean - point @ [0.3, -0.2, 0.1] - 1000) / sd for mean, sd in fits]
+    assert np.std(errors) == pytest.approx(1, abs=0.12)
+    model = EnsembleRegressor(ensemble_size=2000, random_state=0).fit(*make_data(rng, 500))
+    (mean, sd), draws = model.predict(point, return_std=True), model.sample(point, size=5000)
+    assert model.noise_ == pytest.approx(0.5, rel=0.1)
+    assert (draws.shape, model.sample(point).shape) == ((5000, 1), (1,))
+    assert draws.std() == pytest.approx(sd[0], rel=0.07)
+    assert draws.mean() == pytest.approx(mean[0], abs=0.1 * sd[0])
+
+
+def test_a_failed_fit_loses_nothing():
+    X, y = make_data(np.random.default_rng(2))
+    model = EnsembleRegressor().fit(X, y)
+    before = model.predict(X)
+    for learn, rows in (model.fit, X[:, :2]), (model.partial_fit, X):
+        with pytest.raises(ValueError, match="negative"):
+            learn(rows, y, np.arange(58.0, -2.0, -1))
+        assert np.array_equal(model.predict(X), before)
