@@ -13,6 +13,10 @@ from fastens.kernels._simd import padded
 
 SOLVERS = ("auto", "sherman-morrison", "cholesky")
 _RISK_LIMIT = 1e7  # of trace(V) · max diag(V⁻¹) · √rows, which follows the relative error in units of 2⁻⁵³
+_START_AT_ZERO = (
+    *("log_det", "potential", "last_variance"),
+    *("mass", "energy", "squares", "offset_products", "offset_squares"),
+)
 
 
 class Ridge(State):
@@ -22,17 +26,8 @@ class Ridge(State):
     """
 
     saved = (
-        *("factored", "unsafe", "steps", "matrix", "pivots", "rotated", "theta", "trace", "widest"),
-        *(
-            "log_det",
-            "growth",
-            "potential",
-            "mass",
-            "squares",
-            "offset_fit",
-            "offset_products",
-            "offset_squares",
-        ),
+        *("factored", "unsafe", "steps", "matrix", "pivots", "rotated", "theta", "offset_fit"),
+        *("trace", "widest", "growth", *_START_AT_ZERO),
     )
 
     dim: int
@@ -54,6 +49,7 @@ class Ridge(State):
     growth: float
     potential: float  # Σ xᵀV⁻¹x, each taken before its update
     mass: float  # the discounted number of rows
+    energy: float  # Σ y²
     squares: float  # Σ e² / (1 + xᵀV⁻¹x) over residuals e taken before each update
     offset_fit: Array  # θ̂ for a reward that is always 1, with which rewards can be centred afterwards
     offset_products: float
@@ -67,15 +63,6 @@ class Ridge(State):
         zeros, real = np.zeros(size), np.arange(size) < dim
         # A coordinate waits at most one half-life for its share.
         period = max(1, min(dim, int(math.log(0.5) / math.log(forgetting)))) if forgetting < 1 else 0
-        sums = (
-            "log_det",
-            "potential",
-            "mass",
-            "squares",
-            "offset_products",
-            "offset_squares",
-            "last_variance",
-        )
         super().__init__(
             dim=dim,
             regularization=regularization,
@@ -89,7 +76,7 @@ class Ridge(State):
             trace=dim * regularization,
             widest=1 / regularization,
             growth=1.0,
-            **dict.fromkeys(sums, 0.0),
+            **dict.fromkeys(_START_AT_ZERO, 0.0),
             theta=zeros,
             offset_fit=np.zeros(size if per_arm else 0),
             gain=zeros,
@@ -148,7 +135,7 @@ class Ridge(State):
         solve_upper(self.matrix, self.theta)
         if self.tracks_gain:
             self.solve(x, self.gain)
-        self._count(x, residual, root_weight, variance, 1.0 / math.sqrt(1.0 + variance))
+        self._count(x, reward, residual, root_weight, variance, 1.0 / math.sqrt(1.0 + variance))
 
     @compiled
     def finish_inverse_update(self, x: Array, reward: float, root_weight: float, variance: float) -> None:
@@ -158,10 +145,10 @@ class Ridge(State):
         rescale(self.gain, shrink, self.gain)
         combine(self.theta, residual, self.gain, self.theta)
         self.trace += dot(x, x)
-        self._count(x, residual, root_weight, variance, shrink)
+        self._count(x, reward, residual, root_weight, variance, shrink)
 
     @inlined
-    def _count(self, x: Array, residual: float, root_weight: float, variance: float, shrink: float) -> None:
+    def _count(self, x: Array, reward: float, residual: float, root_weight: float, variance: float, shrink: float) -> None:
         self.last_variance = variance
         self.growth *= 1.0 + variance
         if self.growth > 1e30:
@@ -175,6 +162,7 @@ class Ridge(State):
             error, offset_error = residual * shrink, offset_residual * shrink
             self.potential += variance
             self.mass += 1.0
+            self.energy += reward * reward
             self.squares += error * error
             self.offset_products += error * offset_error
             self.offset_squares += offset_error * offset_error
@@ -192,6 +180,7 @@ class Ridge(State):
         self.widest /= factor
         self.log_det += self.dim * math.log(factor)
         self.mass *= factor
+        self.energy *= factor
         self.squares *= factor
         self.offset_products *= factor
         self.offset_squares *= factor
