@@ -60,8 +60,7 @@ class Agent(State):
 
     @inlined
     def radius(self) -> float:
-        ridge = self.model.ridge
-        return self.scale.value(ridge, ridge.steps, ridge.squares, ridge.mass)
+        return self.scale.of_model(self.model.ridge)
 
     @compiled
     def ask(self, chooser: Any) -> None:

@@ -17,8 +17,6 @@ from fastens.kernels._products import copy_row, dot, rescale
 from fastens.policies._model import Model, load_row
 from fastens.policies._scale import Scale
 
-_POOLED_ROWS = 4.0  # an arm's estimate of its noise starts from this many rows' worth of all arms' estimate
-
 
 class Arms(State):
     """Models fit rewards less `origin`, the first reward. Centred, they shrink towards the mean of all rewards."""
@@ -133,14 +131,11 @@ class Arms(State):
         for arm in range(self.count):
             squares += self._squares(self._model(arm).ridge, centre)
             mass += self._model(arm).ridge.mass
-        pooled = _POOLED_ROWS * squares / mass if mass > 0.0 else 0.0
         for arm in range(self.count):
             model = self._model(arm)
-            ridge = model.ridge
-            scale = self.scale.value(
-                ridge, self.steps, self._squares(ridge, centre) + pooled, ridge.mass + _POOLED_ROWS
-            )
-            self.scores[arm] = self._mean(ridge, x, centre) + scale * model.bonus(x, variant, stream)
+            mean, own = self._mean(model.ridge, x, centre), self._squares(model.ridge, centre)
+            scale = self.scale.of_arm(model.ridge, self.steps, own, min(mean, 0.0), squares / mass, mass / self.count)
+            self.scores[arm] = mean + scale * model.bonus(x, variant, stream)
 
     @compiled
     def _choose(self, x: Array, leaders: Leaders) -> int:

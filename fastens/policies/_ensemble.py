@@ -103,11 +103,11 @@ class EnsembleSampling(Policy, name="ensemble"):
         self,
         dim: int,
         *,
-        ensemble_size: int | GrowingSize = 64,
+        ensemble_size: int | GrowingSize = 128,
         perturbation: str = "uniform",
         symmetric: bool = True,
         algorithm: int = 1,
-        regularization: float = 1.0,
+        regularization: float = 0.2,
         scale: Any = "auto",
         forgetting: float = 1.0,
         solver: str = "auto",
@@ -132,8 +132,7 @@ class EnsembleSampling(Policy, name="ensemble"):
         )
         self._require_room(self._capacity())
         self._target_sd = math.sqrt(LAW_VARIANCES[LAWS.index(perturbation)])
-        self.auto_multiplier = TUNE["m"] / self._target_sd
-        self._per_arm_multiplier = TUNE["pm"] / self._target_sd
+        self._auto_multiplier = 1 / self._target_sd
 
     @classmethod
     def from_theorem(cls, dim: int, *, horizon: int, delta: float = 0.05, **options: Any) -> Self:
@@ -203,8 +202,8 @@ class EnsembleSampling(Policy, name="ensemble"):
             kind, ridge.tracks_gain = SolvedMembers, 1
         if per_arm and isinstance(size, GrowingSize):
             raise ValueError("PerArm needs a fixed ensemble_size")
-        # With the automatic scale, S₀ is as large beside the targets as the prior is beside the noise.
-        initial = self._target_sd * TUNE["s0"] if isinstance(options["scale"], str) else 1.0
+        # With the automatic scale, S₀ follows the size of the targets, with a margin for a prior that is too narrow.
+        initial = self._target_sd * 1.4 if isinstance(options["scale"], str) else 1.0
         return Ensemble(
             ridge,
             count=self._capacity(),
@@ -240,9 +239,6 @@ class EnsembleSampling(Policy, name="ensemble"):
 
     def _possible_parameters(self) -> Array:
         return self.members()
-
-
-TUNE = {"m": 0.87, "pm": 0.58, "s0": 1.0}
 
 
 def _carry_over(old: Agent, new: Agent, count: int) -> None:

@@ -54,15 +54,12 @@ class EnsemblePlusPlus(Policy, name="ensemble++"):
     Each round's targets are uniform on the unit sphere of R^m. A step costs O(d² + md).
     """
 
-    auto_multiplier = 0.87
-    _per_arm_multiplier = 0.58
-
     def __init__(
         self,
         dim: int,
         *,
         ensemble_size: int = 32,
-        regularization: float = 1.0,
+        regularization: float = 0.2,
         scale: Any = "auto",
         forgetting: float = 1.0,
         solver: str = "auto",

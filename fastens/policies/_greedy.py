@@ -26,7 +26,7 @@ class Greedy(Policy, name="greedy"):
         dim: int,
         *,
         epsilon: float = 0.0,
-        regularization: float = 1.0,
+        regularization: float = 0.2,
         forgetting: float = 1.0,
         solver: str = "auto",
         seed: Any = None,

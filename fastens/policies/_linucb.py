@@ -145,14 +145,13 @@ class LinUCB(Policy, name="linucb"):
     A step costs O(Kd + d²) on a `FiniteActions`, O(Kd²) on a new array, and O(d³) on a `Ball`.
     """
 
-    auto_multiplier = 2.0
-    _per_arm_multiplier = 1.0
+    _auto_multiplier = 2.5
 
     def __init__(
         self,
         dim: int,
         *,
-        regularization: float = 1.0,
+        regularization: float = 0.2,
         scale: Any = "auto",
         forgetting: float = 1.0,
         solver: str = "auto",

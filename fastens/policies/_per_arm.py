@@ -201,7 +201,7 @@ class PerArm(Learner):
 
     def _new_agent(self) -> Arms:
         policy = self._policy
-        model, scale = policy._new_model(per_arm=True), policy._new_scale(per_arm=True)
+        model, scale = policy._new_model(per_arm=True), policy._new_scale()
         return Arms(model, len(self._labels), scale, policy._epsilon, self._center)
 
     def _header(self) -> dict[str, Any]:

@@ -32,9 +32,7 @@ class Policy(Learner):
 
     _kind = "policy"
     name: ClassVar[str | None] = None
-    auto_multiplier: float = 1.0
-    """With `scale="auto"`, the scale is this many times the estimated sd of the noise."""
-    _per_arm_multiplier: float | None = None
+    _auto_multiplier = 1.0  # the automatic scale is tuned for deviations with covariance V⁻¹
     _epsilon = 0.0
 
     def __init_subclass__(cls, name: str | None = None) -> None:
@@ -48,7 +46,7 @@ class Policy(Learner):
         self,
         dim: int,
         *,
-        regularization: float = 1.0,
+        regularization: float = 0.2,
         scale: Any = "auto",
         forgetting: float = 1.0,
         solver: str = "auto",
@@ -263,9 +261,8 @@ class Policy(Learner):
         settings = (self._options[name] for name in ("regularization", "forgetting", "solver"))
         return self.build_model(Ridge(self.dim, *settings, per_arm=per_arm))
 
-    def _new_scale(self, *, per_arm: bool = False) -> Scale:
-        multiplier = (self._per_arm_multiplier if per_arm else None) or self.auto_multiplier
-        return Scale(self._options["scale"], self._options["regularization"], multiplier)
+    def _new_scale(self) -> Scale:
+        return Scale(self._options["scale"], self._options["regularization"], self._auto_multiplier)
 
     def _new_agent(self) -> Agent:
         return Agent(self._new_model(), self._new_scale(), self._epsilon)

@@ -148,7 +148,9 @@ class Ridge(State):
         self._count(x, reward, residual, root_weight, variance, shrink)
 
     @inlined
-    def _count(self, x: Array, reward: float, residual: float, root_weight: float, variance: float, shrink: float) -> None:
+    def _count(
+        self, x: Array, reward: float, residual: float, root_weight: float, variance: float, shrink: float
+    ) -> None:
         self.last_variance = variance
         self.growth *= 1.0 + variance
         if self.growth > 1e30:

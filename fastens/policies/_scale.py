@@ -46,6 +46,8 @@ def checked_scale(scale: Any) -> str | float | Array | ConfidenceScale:
 
 
 class Scale(State):
+    """The constants of the automatic rules are tuned; benchmarks/quality.py judges them on other seeds."""
+
     kind: int
     multiplier: float
     schedule: Array
@@ -66,10 +68,41 @@ class Scale(State):
         )
 
     @inlined
-    def value(self, ridge: Ridge, steps: int, squares: float, mass: float) -> float:
-        """r after `steps` rows. The automatic scale takes squares / mass for the variance of the noise."""
+    def _given(self, ridge: Ridge, steps: int) -> float:
         if self.kind == _SCHEDULE:
             return self.schedule[min(steps, self.schedule.size - 1)]
-        if self.kind == _CONFIDENCE:
-            return self.multiplier * (self.prior_width + self.noise * math.sqrt(self.surprise + ridge.information()))
-        return self.multiplier * math.sqrt(squares / mass) if squares > 0.0 and mass > 0.0 else 1.0
+        return self.multiplier * (self.prior_width + self.noise * math.sqrt(self.surprise + ridge.information()))
+
+    @inlined
+    def of_model(self, ridge: Ridge) -> float:
+        """Automatically: explore little while choices vary, and more when one action is repeated.
+
+        Repetition is when a run may have locked onto a wrong action, and that costs the more, beside the
+        regret of an ordinary run, the further rewards stand out from the noise.
+        """
+        if self.kind != _AUTO:
+            return self._given(ridge, ridge.steps)
+        variance = ridge.squares / ridge.mass
+        if not variance > 0.0:
+            return 1.0
+        # If the last action has had a share s of all rows, then rows · xᵀV⁻¹x is about 1 / s.
+        share = 1.0 / max(ridge.mass * ridge.last_variance, 1.0)
+        clarity = min(max(math.log(ridge.energy / variance) - 5.0, 0.0), 6.0)
+        return self.multiplier * (0.64 + 0.08 * share * clarity) * math.sqrt(variance)
+
+    @inlined
+    def of_arm(
+        self, ridge: Ridge, steps: int, squares: float, deficit: float, pooled: float, fair_mass: float
+    ) -> float:
+        """Automatically: explore little, and more for an arm that has had less than its fair share of rows.
+
+        The arm's variance starts from the `pooled` one of all arms. Its `deficit` from the mean reward counts
+        as noise too, because an arm that was dropped after a few rows may have been unlucky.
+        """
+        if self.kind != _AUTO:
+            return self._given(ridge, steps)
+        if not pooled > 0.0:
+            return 1.0
+        variance = (squares + 16.0 * pooled + 4.0 * deficit * deficit) / (ridge.mass + 16.0)
+        neglect = math.log(fair_mass / (ridge.mass + 1.0)) if fair_mass > ridge.mass + 1.0 else 0.0
+        return self.multiplier * (0.2 + 0.4 * neglect) * math.sqrt(variance)

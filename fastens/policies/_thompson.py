@@ -50,15 +50,12 @@ class ThompsonSampling(Policy, name="thompson"):
     Forcing Sherman–Morrison makes each draw factorise V⁻¹, in O(d³).
     """
 
-    auto_multiplier = 0.87
-    _per_arm_multiplier = 0.58
-
     def __init__(
         self,
         dim: int,
         *,
         distribution: str = "gaussian",
-        regularization: float = 1.0,
+        regularization: float = 0.2,
         scale: Any = "auto",
         forgetting: float = 1.0,
         solver: str = "auto",
