@@ -12,6 +12,7 @@ from fastens import _checks as check
 from fastens._checks import Array
 from fastens.environments._base import Environment
 from fastens.policies._learner import Learner, warn_unsafe
+from fastens.simulation._remote import gather, require_executor
 from fastens.simulation._result import Result
 from fastens.simulation._runner import Job, Observer, require_pairing, run_range
 
@@ -34,15 +35,20 @@ def simulate(
     `policy` lends its options and is not changed: each run starts with no data and streams of its own.
     `environment` may be a function `rng -> environment`, which is called once for each run.
     Run i depends on `seed` and i alone, whatever `runs`, `n_jobs` (threads; all cores by default) or `executor`.
+    `executor`, such as a process pool or a Dask client's, plays the runs in place of this process's threads.
 
     `record` is a number of evenly spaced checkpoints, a list of steps, or "full" for every step.
     `observe(policy, environment)` returns a dict of values to keep at each checkpoint, as
     `fastens.diagnostics.snapshot` does. `progress` shows a bar on standard error once the work takes long.
     """
     runs, threads = check.integer(runs, "runs"), check.thread_count(n_jobs)
+    require_executor(executor)
     job = make_job(policy, environment, horizon=horizon, runs=runs, seed=seed, record=record, observe=observe)
     with progress_bar(runs * horizon, check.flag(progress, "progress")) as report:
-        records = run_range(job, range(runs), threads, report)
+        if executor is None:
+            records = run_range(job, range(runs), threads, report)
+        else:
+            records = gather(job, runs, executor, report)
     if records.unsafe:
         warn_unsafe()
     return Result(job.steps, records.regret, records.reward, name=display_name(policy), diagnostics=records.diagnostics)
