@@ -13,6 +13,8 @@ from fastens.environments._linear import LinearBandit
 from fastens.experiments._compare import Comparison, compare
 from fastens.experiments._off_policy import estimate_value
 from fastens.experiments._replay import Replay, replay
+from fastens.experiments._sweep import sweep
+from fastens.experiments._sweep_result import Sweep
 from fastens.policies._ensemble import EnsembleSampling, GrowingSize
 from fastens.policies._ensemble_plus_plus import EnsemblePlusPlus
 from fastens.policies._greedy import Greedy
@@ -44,6 +46,7 @@ __all__ = [
     "Replay",
     "Result",
     "Simplex",
+    "Sweep",
     "ThompsonSampling",
     "__version__",
     "compare",
@@ -54,5 +57,6 @@ __all__ = [
     "load",
     "replay",
     "simulate",
+    "sweep",
     "theory",
 ]

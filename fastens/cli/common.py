@@ -1,12 +1,15 @@
 """Flags and output that several commands share."""
 
 import argparse
+import contextlib
 import json
 import math
 import os
 import re
+import sys
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +55,34 @@ def _value(text: str) -> Any:
         except ValueError:
             continue
     return text.strip()
+
+
+def add_worker_flags(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=int, help="threads (default: all cores)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at tcp://HOST:PORT")
+
+
+@contextlib.contextmanager
+def executor_at(address: str | None) -> Iterator[Executor | None]:
+    """The executor of the Dask scheduler at an address, or None without one."""
+    if address is None:
+        yield None
+        return
+    if not re.fullmatch(r"(\w+://)?[^/\s]+:\d+/?", address):
+        raise ValueError(f"--scheduler must be an address such as tcp://HOST:8786, not {address!r}")
+    distributed = require("distributed", "dask")
+    try:
+        client = distributed.Client(address.rstrip("/"), set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ConnectionError(f"--scheduler {address}: cannot reach a Dask scheduler ({error})") from None
+    with contextlib.closing(client):
+        if not client.nthreads():
+            print(f"waiting for a worker to join {address}", file=sys.stderr)
+        try:
+            yield client.get_executor()
+        except distributed.KilledWorker:
+            raise ChildProcessError("several workers died on one task; they may be short of memory") from None
 
 
 def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str | None] = ()) -> None:

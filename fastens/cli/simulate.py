@@ -5,8 +5,6 @@ import sys
 import time
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastens import _checks as check
 from fastens import data
 from fastens._checks import Array
@@ -19,6 +17,7 @@ from fastens.environments._dataset import DatasetBandit
 from fastens.environments._instances import RandomInstances
 from fastens.environments._linear import NOISE_LAWS
 from fastens.experiments._compare import compare
+from fastens.experiments._sweep_problems import default_noise, fitted_theta
 from fastens.policies._per_arm import PerArm
 from fastens.simulation._summary import format_table
 
@@ -61,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--horizon", type=int, help="steps in a run (default: 10000, or one pass over --dataset)")
     parser.add_argument("--runs", type=int, default=20, help="independent runs (default: 20)")
     parser.add_argument("--seed", type=int, help="makes the output repeatable")
-    parser.add_argument("--jobs", type=int, help="threads (default: all cores)")
+    common.add_worker_flags(parser)
     parser.add_argument("--plot", metavar="FILE", help="write the curves as an image")
     parser.add_argument(
         "--out",
@@ -89,7 +88,9 @@ def run(args: argparse.Namespace) -> None:
     horizon = problem.horizon if args.horizon is None else args.horizon
     seed = check.seed_key(None) % 10**9 if args.seed is None else args.seed
     started = time.perf_counter()
-    results = compare(policies, problem.environment, horizon=horizon, runs=args.runs, seed=seed, n_jobs=args.jobs)
+    with common.executor_at(args.scheduler) as executor:
+        options = {"runs": args.runs, "seed": seed, "n_jobs": args.jobs, "executor": executor}
+        results = compare(policies, problem.environment, horizon=horizon, **options)
     print(f"seed {seed}, {time.perf_counter() - started:.1f} s", file=sys.stderr)
     summary = list(results.summary().values())
     if args.json:
@@ -131,10 +132,9 @@ def _catalogue(args: argparse.Namespace) -> _Problem:
     actions = FiniteActions(features)
     theta = _given_theta(args.theta, actions.dim)
     if catalogue.target is not None:
-        theta = _fitted_theta(features, catalogue.target)
+        theta = fitted_theta(features, catalogue.target)
         description += f"\ntheta* is the least-squares fit to column {args.target}, scaled to norm 1."
-    spread = np.sqrt(features.var(axis=0).mean()) if theta is None else (features @ theta).std()
-    noise = _noise(args.noise, float(f"{spread:.2g}") or 1.0)
+    noise = _noise(args.noise, default_noise(features, theta))
     description += f"\n{_truth(theta is not None, noise)}"
     return _Problem(RandomInstances(actions.dim, actions, noise, theta), actions.dim, description)
 
@@ -167,10 +167,3 @@ def _given_theta(text: str | None, dim: int | None) -> Array | None:
     except ValueError:
         raise ValueError(f"--theta must be numbers with commas between them, not {text!r}") from None
     return check.floats(values, "--theta", (dim,))
-
-
-def _fitted_theta(features: Array, target: Array) -> Array:
-    theta = np.linalg.lstsq(features - features.mean(axis=0), target - target.mean(), rcond=1e-10)[0]
-    if not theta.any() or np.ptp(target) == 0:
-        raise ValueError("--target does not vary with the features, so every action would be the best")
-    return theta / np.linalg.norm(theta)

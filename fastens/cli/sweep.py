@@ -1,0 +1,56 @@
+"""Run a grid of policies and environments from a TOML file. The same command resumes it."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from fastens import _checks as check
+from fastens._optional import require
+from fastens.cli import common
+from fastens.experiments._sweep import default_folder, run_plan
+from fastens.experiments._sweep_result import Rows, varying
+from fastens.experiments._sweep_spec import make_plan
+from fastens.experiments._sweep_store import MANIFEST
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("spec", metavar="SPEC.toml", help="the grid; docs/sweeps.md describes it")
+    parser.add_argument("--out", metavar="FOLDER", help="where finished pieces are kept (default: SPEC.sweep)")
+    common.add_worker_flags(parser)
+    parser.add_argument("--csv", metavar="FILE", help="write a row for each cell and run, at the horizon")
+    parser.add_argument("--plot", metavar="FILE", help="write the curves as an image")
+    parser.add_argument("--against", metavar="OPTION", help="plot the figure at the horizon against this option")
+    parser.add_argument("--metric", choices=["regret", "reward"], help="what to plot (default: regret)")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.plot is None and (args.against or args.metric):
+        raise ValueError("--against and --metric need --plot FILE")
+    plan = make_plan(args.spec)
+    out = Path(args.out or default_folder(args.spec))
+    in_use = [args.spec, out, out / MANIFEST, *(plan.folder / Path(name).expanduser() for name in plan.inputs)]
+    common.check_outputs({"--plot": args.plot, "--csv": args.csv}, [str(path) for path in in_use])
+    if args.csv:
+        require("pandas", "data")
+    if args.against is not None:
+        check.choice(args.against, "--against", plan.cells[0])
+    started = time.perf_counter()
+    with common.executor_at(args.scheduler) as executor:
+        results = run_plan(plan, out, n_jobs=args.jobs, executor=executor, progress=True)
+    print(f"seed {results.seed}, {time.perf_counter() - started:.1f} s, results in {out}", file=sys.stderr)
+    summary = results.summary()
+    if args.json:
+        common.print_json(
+            {"spec": results.spec, "seed": results.seed, "versions": results.versions, "results": summary}
+        )
+    else:
+        shown = ["policy", *varying(results.cells), "runs", "regret", "regret_se", "regret_max", "reward_per_step"]
+        print(Rows({key: row[key] for key in shown} for row in summary))
+    if args.csv:
+        common.save_csv(args.csv, results.to_frame(final=True))
+    if args.plot:
+        common.save_plot(args.plot, lambda ax: results.plot(ax, against=args.against, metric=args.metric or "regret"))
+    for path in filter(None, (args.csv, args.plot)):
+        print(f"wrote {path}", file=sys.stderr)
