@@ -24,6 +24,8 @@ class _Whole(JITCodeLibrary):
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr and not function.name.startswith("NRT_"):
                 function.linkage = "internal"
+                # LLVM may now change how it is called, so a user's code must not link to it by its old name.
+                function.name += ".internal"
         tuning = llvm.create_pipeline_tuning_options(speed_level=min(int(config.OPT), 2))
         # The kernels are vectorised by hand, and most of their loops are too short to gain from unrolling.
         tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
