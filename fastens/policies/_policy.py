@@ -151,7 +151,8 @@ class Policy(Learner):
                 if status > 0:
                     self._note_unsafe()
                     return
-            self._update_rows(x, reward, weight)
+            if self._update_rows(x, reward, weight):
+                self._note_unsafe()
 
     def sample(self, size: int | None = None) -> Array:
         """One draw of θ, or `size` of them as rows."""
@@ -177,7 +178,7 @@ class Policy(Learner):
             self.state.evaluate(rows.reshape(-1, self.dim), widths, out)
         return float(out[0]) if rows.ndim == 1 else out
 
-    def _update_rows(self, x: Any, reward: Any, weight: Any) -> None:
+    def _update_rows(self, x: Any, reward: Any, weight: Any) -> int:
         rows, names = self._rows(x, "x")
         rows = rows.reshape(-1, self.dim)
         rewards, roots = self._outcomes(rows, reward, weight)
@@ -192,8 +193,7 @@ class Policy(Learner):
         if len(rows) > step:
             agent.model = model
         self._names = names
-        if model.ridge.unsafe:
-            self._note_unsafe()
+        return model.ridge.unsafe
 
     def _cost(self) -> int:
         """Roughly how many vectors of length d an update touches."""
