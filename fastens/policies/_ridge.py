@@ -88,6 +88,8 @@ class Ridge(State):
 
     def check(self) -> None:
         require(np.isin(self.factored, (0, 1)), "factored")
+        require(np.isin(self.unsafe, (0, 1)), "unsafe")
+        require(self.theta[..., np.max(self.dim) :] == 0, "the padding of theta")
         require(np.logical_and(self.steps >= 0, self.steps < 2**62), "steps")
         require(self.pivots > 0, "pivots")
         require(np.minimum(self.mass, self.squares) >= 0, "mass or squares")

@@ -8,6 +8,7 @@ import numpy as np
 from fastens import _checks as check
 from fastens._checks import Array
 from fastens._jit import compiled
+from fastens._state import require
 from fastens.kernels import _random as random
 from fastens.kernels import _simd as simd
 from fastens.kernels._products import rescale
@@ -23,6 +24,9 @@ class Thompson(Model):
     in_ball: int
     unit: Array  # scratch for the factors of V, where the ridge is made to keep V⁻¹
     pivots: Array
+
+    def check(self) -> None:
+        require(self.ridge.factored | self.ridge.forced, "factored")
 
     @compiled
     def deviate(self, stream: Array, out: Array) -> None:
