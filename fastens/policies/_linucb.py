@@ -1,7 +1,7 @@
 """LinUCB."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -178,6 +178,11 @@ class LinUCB(Policy, name="linucb"):
         if getattr(actions, "_token", 0) not in (0, model.token):
             model.bounds = np.full(simd.padded(len(actions)), _UNKNOWN)
             model.token, model.bounded_at = actions._token, model.ridge.steps
+
+    def _twin(self, agent: Any = None) -> Self:
+        if agent is not None:
+            agent.model.token = -1  # a copied state still points at the bounds of the original
+        return super()._twin(agent)
 
     def _chances(self, actions: FiniteActions, mask: Array) -> Array:
         scores = self.predict(actions.features) + self.state.radius() * self.width(actions.features)
