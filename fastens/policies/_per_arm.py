@@ -195,7 +195,15 @@ class PerArm(Learner):
             positions = [self._position(label, row) for row, label in enumerate(arm)]
         if len(positions) != len(contexts):
             raise ValueError(f"arm must have a label for each of {len(contexts)} contexts, not {len(positions)}")
-        unsafe = self.state.teach(contexts, np.array(positions, np.int64), *self._outcomes(contexts, reward, weight))
+        columns = contexts, np.array(positions, np.int64), *self._outcomes(contexts, reward, weight)
+        agent, step, unsafe = self.state, self._policy._rows_at_once(), False
+        # As in `Policy`, a long batch goes to a copy, in parts.
+        taught = agent if len(contexts) <= step else agent.copy()
+        for start in range(0, len(contexts), step):
+            unsafe |= taught.teach(*(column[start : start + step] for column in columns))
+        if taught is not agent:
+            memory(agent.models)[:] = memory(taught.models)
+            agent.steps, agent.origin, agent.total, agent.mass = taught.steps, taught.origin, taught.total, taught.mass
         self._names = names
         return unsafe
 

@@ -184,7 +184,7 @@ class Policy(Learner):
         rewards, roots = self._outcomes(rows, reward, weight)
         if names != self._names:
             self._catalogue = None  # its columns must be checked again
-        agent, step = self.state, max(16, _BATCH_CHUNK // (self.dim * self._cost()) // 16 * 16)
+        agent, step = self.state, self._rows_at_once()
         # A long batch goes to a copy, in parts, so that Ctrl-C is answered and leaves the policy as it was.
         model = agent.model if len(rows) <= step else agent.model.copy()
         batch = _batch(self.dim).copy()
@@ -194,6 +194,9 @@ class Policy(Learner):
             agent.model = model
         self._names = names
         return model.ridge.unsafe
+
+    def _rows_at_once(self) -> int:
+        return max(16, _BATCH_CHUNK // (self.dim * self._cost()) // 16 * 16)
 
     def _cost(self) -> int:
         """Roughly how many vectors of length d an update touches."""
