@@ -39,6 +39,11 @@ class Table(World):
         return self.rewards[self.row, arm]
 
 
+def _is_missing(label: Any) -> bool:
+    equal = label == label  # pandas' NA gives NA
+    return label is None or not (isinstance(equal, bool | np.bool_) and equal)
+
+
 class DatasetBandit(Environment):
     """For `PerArm`: each round shows a row of the (n, d) `contexts` and pays from that row of the (n, K) `rewards`.
 
@@ -59,9 +64,8 @@ class DatasetBandit(Environment):
         """One arm for each distinct label, in sorted order; the right one pays 1 and the others 0."""
         contexts, labels = check.floats(X, "X", (None, None)), np.asarray(y)
         check.require_shape(labels, "y", (len(contexts),))
-        if missing := [
-            row for row, label in enumerate(labels.tolist()) if label is None or (label != label) is not False
-        ]:
+        given = np.asarray(y, object)  # among text, NumPy would turn NaN into the label "nan"
+        if missing := [row for row, label in enumerate(given) if _is_missing(label)]:
             raise ValueError(f"y has no label in row {missing[0]}")
         classes, best = np.unique(labels, return_inverse=True)
         bandit = cls(contexts, np.zeros((len(contexts), 1)), shuffle=shuffle)
