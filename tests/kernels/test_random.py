@@ -1,0 +1,82 @@
+"""Streams against NumPy's SFC64, and each sampler against its law."""
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from fastens import kernels
+from fastens.kernels import _random
+from tests.reference.laws import LEVEL, assert_frequencies, assert_law, assert_white
+from tests.reference.streams import bounded_targets, sfc64
+
+
+def stream_of(seed, index=0):
+    stream = np.zeros(4, np.uint64)
+    kernels.seed_stream(stream, seed, index)
+    return stream
+
+
+@numba.njit
+def normals(stream, count):
+    return np.array([kernels.random_normal(stream) for _ in range(count)])
+
+
+@pytest.mark.parametrize("words", [[0, 0, 0, 0], [1, 2, 3, 4], [2**64 - 1] * 4, [2**63, 2**40 + 1, 2**62 + 5, 1]])
+def test_words_and_uniforms_are_numpys(words):
+    stream, generator = np.array(words, np.uint64), sfc64(words)
+    assert [kernels.random_word(stream) for _ in range(200)] == generator.random_raw(200).tolist()
+    assert [kernels.random_uniform(stream) for _ in range(200)] == np.random.Generator(generator).random(200).tolist()
+    assert_array_equal(stream, generator.state["state"]["state"])
+
+
+@pytest.mark.parametrize("law", ["uniform", "rademacher", "ternary"])
+def test_a_wide_stream_is_four_of_numpys_and_has_its_law(rng, law):
+    wide, out = rng.integers(2**64, size=(4, 4), dtype=np.uint64), np.zeros((20_000, 8))
+    expected = bounded_targets(wide, law, len(out))
+    for part in (out[:7], out[7:]):
+        _random.fill_bounded(wide, _random.LAWS.index(law), part, len(part))
+    assert_array_equal(out, expected)
+    assert_white(out / np.sqrt(_random.LAW_VARIANCES[_random.LAWS.index(law)]))
+    if law == "uniform":
+        assert_law(out, stats.uniform(-1, 2))
+    else:
+        assert_frequencies((out.ravel() + 1).astype(int), [0.5, 0, 0.5] if law == "rademacher" else [1 / 3] * 3)
+
+
+def test_normals_are_right_in_the_body_the_wedges_and_the_tails():
+    draws = normals(stream_of(5), 4_000_000)
+    counts = np.bincount((stats.norm.cdf(draws) * 2000).astype(int), minlength=2000)
+    assert stats.chisquare(counts).pvalue > LEVEL
+    edges = np.array([-np.inf, -4.5, -4, -3.7, -3.3, 0, 3.3, 3.7, 4, 4.5, np.inf])
+    assert_frequencies(np.digitize(draws, edges) - 1, np.diff(stats.norm.cdf(edges)))
+    assert_white(draws.reshape(-1, 5))
+
+
+def test_neighbouring_seeds_and_indices_give_unrelated_streams():
+    firsts = np.array([[normals(stream_of(seed, index), 1)[0] for index in range(120)] for seed in range(120)])
+    assert np.unique(firsts).size == firsts.size
+    assert_law(firsts, stats.norm)
+    assert_white(firsts.reshape(-1, 4))
+    assert_white(firsts.T.reshape(-1, 4))
+    assert_array_equal(stream_of(7, 3), stream_of(7, 3))
+
+
+def test_points_on_a_sphere_are_uniform():
+    stream, points = stream_of(6), np.zeros((10_000, 3))
+    for point in points:
+        _random.fill_sphere(stream, point, 2.5)
+    assert_allclose(np.linalg.norm(points, axis=1), 2.5)
+    assert_law(points @ [2 / 3, -2 / 3, 1 / 3], stats.uniform(-2.5, 5))  # Archimedes' hat-box theorem
+
+
+def test_integers_are_uniform():
+    stream = stream_of(7)
+    assert_frequencies([_random.below(stream, 7) for _ in range(20_000)], [1 / 7] * 7)
+
+
+@pytest.mark.parametrize("kernel", [kernels.random_word, kernels.random_uniform, kernels.random_normal])
+def test_a_short_stream_is_refused(kernel):
+    with pytest.raises(ValueError, match="length 4"):
+        kernel(np.zeros(3, np.uint64))
