@@ -63,6 +63,8 @@ class DatasetBandit(Environment):
     def from_labels(cls, X: Any, y: Any, *, shuffle: bool = True) -> Self:
         """One arm for each distinct label, in sorted order; the right one pays 1 and the others 0."""
         contexts, labels = check.floats(X, "X", (None, None)), np.asarray(y)
+        if 0 in contexts.shape:
+            raise ValueError(f"X must have at least one row and one column, not shape {contexts.shape}")
         check.require_shape(labels, "y", (len(contexts),))
         given = np.asarray(y, object)  # among text, NumPy would turn NaN into the label "nan"
         if missing := [row for row, label in enumerate(given) if _is_missing(label)]:

@@ -78,7 +78,8 @@ class PerArm(Learner):
     def rank(self, context: Any, k: int, *, mask: Any = None) -> Array:
         """The labels of the k best arms under one draw, best first; a row of them for each context of a batch."""
         with self._lock:
-            return self._label_array()[self._rank(context, check.integer(k, "k", high=len(self._labels)), mask)]
+            best = self._rank(context, check.integer(k, "k", high=len(self._labels)), mask)
+            return self._label_array()[best]
 
     def probabilities(self, context: Any, *, mask: Any = None) -> Array:
         """The chance that `select` gives each arm: exact where the policy's own `probabilities` is."""
@@ -143,7 +144,7 @@ class PerArm(Learner):
         try:
             positions = {label: position for position, label in enumerate(labels)}
         except TypeError as error:
-            raise TypeError(f"the label of an arm must be hashable: {error}") from None
+            raise TypeError(f"arms must have hashable labels: {error}") from None
         for position, label in enumerate(labels):
             if positions[label] != position or label != label:
                 raise ValueError(f"arms must have distinct labels, but {label!r} is repeated or not a value")
