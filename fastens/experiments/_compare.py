@@ -10,6 +10,7 @@ from fastens._archive import write_archive
 from fastens._checks import Array
 from fastens._files import PathLike
 from fastens._optional import require
+from fastens.environments._base import Environment
 from fastens.simulation._result import Result
 from fastens.simulation._simulate import make_job, simulate
 from fastens.simulation._summary import Summary, standard_error
@@ -85,8 +86,10 @@ def compare(
         raise ValueError("policies is empty")
     if seed is None or isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.RandomState):
         seed = check.seed_key(seed)  # a generator would give each policy another seed
+    is_factory = callable(environment) and not isinstance(environment, Environment)
+    example = environment(np.random.default_rng(0)) if is_factory else environment
     for policy in policies.values():  # refuse a bad pairing before any policy runs
-        make_job(policy, environment, horizon=horizon, runs=1, seed=seed, record=1)
+        make_job(policy, example, horizon=horizon, runs=1, seed=seed, record=1)
     results = {}
     for name, policy in policies.items():
         results[name] = simulate(policy, environment, horizon=horizon, runs=runs, seed=seed, **options)
