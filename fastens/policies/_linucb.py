@@ -145,7 +145,7 @@ class LinUCB(Policy, name="linucb"):
     A step costs O(Kd + d²) on a `FiniteActions`, O(Kd²) on a new array, and O(d³) on a `Ball`.
     """
 
-    _auto_multiplier = 2.5
+    _auto_multiplier = 2.8
 
     def __init__(
         self,

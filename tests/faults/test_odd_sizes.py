@@ -1,0 +1,33 @@
+"""Sizes that fill no vector, tile or block, through every model. `test_machines` repeats it with bounds checks."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import fastens as fe
+
+POLICIES = [
+    partial(fe.EnsembleSampling, ensemble_size=9),
+    partial(fe.EnsembleSampling, ensemble_size=203, perturbation="gaussian"),
+    partial(fe.EnsembleSampling, ensemble_size=3, algorithm=2),
+    partial(fe.EnsemblePlusPlus, ensemble_size=5),
+    fe.ThompsonSampling,
+    fe.LinUCB,
+]
+
+
+@pytest.mark.parametrize("make", POLICIES)
+@pytest.mark.parametrize(("dim", "solver"), [(1, "auto"), (5, "cholesky"), (27, "sherman-morrison")])
+def test_the_fit_is_the_ridge_fit(make, dim, solver):
+    features = np.random.default_rng(dim).standard_normal((301, dim))
+    policy, catalogue = make(dim, regularization=2.0, solver=solver, seed=0), fe.FiniteActions(features)
+    policy.update(features[:37], features[:37, 0])
+    played = list(range(37))
+    for _ in range(450):
+        played.append(policy.select(catalogue))
+        policy.update(features[played[-1]], features[played[-1], 0])
+    rows = features[played]
+    np.testing.assert_allclose(
+        policy.theta, np.linalg.solve(2 * np.eye(dim) + rows.T @ rows, rows.T @ rows[:, 0]), atol=1e-9
+    )
