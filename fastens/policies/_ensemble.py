@@ -202,8 +202,10 @@ class EnsembleSampling(Policy, name="ensemble"):
             kind, ridge.tracks_gain = SolvedMembers, 1
         if per_arm and isinstance(size, GrowingSize):
             raise ValueError("PerArm needs a fixed ensemble_size")
-        # With the automatic scale, S₀ follows the size of the targets, with a margin for a prior that is too narrow.
-        initial = self._target_sd * 1.4 if isinstance(options["scale"], str) else 1.0
+        initial = 1.0
+        if isinstance(options["scale"], str):
+            # S₀ follows the size of the targets. It is wider for few features, as each then carries more of θ*.
+            initial = self._target_sd * max(1.2, math.sqrt(28 / self.dim))
         return Ensemble(
             ridge,
             count=self._capacity(),

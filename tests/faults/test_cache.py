@@ -38,8 +38,8 @@ def test_a_second_process_compiles_nothing_whatever_the_options(python):
 for i in range({}):
     policy = fe.EnsembleSampling(
         2 + i, ensemble_size=1 + i, regularization=1 + i, symmetric=i % 2 == 0, forgetting=1 - i % 3 / 10,
-        perturbation=["uniform", "ternary", "rademacher"][i % 3], scale=["auto", 1, [1, 2], fe.ConfidenceScale()][i % 4],
-        solver=["auto", "cholesky"][i // 2 % 2],
+        perturbation=["uniform", "ternary", "rademacher"][i % 3], solver=["auto", "cholesky"][i // 2 % 2],
+        scale=["auto", 1, [1, 2], fe.ConfidenceScale()][i % 4],
     )
     actions = fe.FiniteActions(np.eye(100, 2 + i, dtype=["f8", "f4"][i % 2]))
     fe.simulate(policy, fe.LinearBandit(actions, np.ones(2 + i)), horizon=3)
