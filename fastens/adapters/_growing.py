@@ -1,17 +1,20 @@
 """Ensembles that take on features and arms as a host reveals them."""
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numba import typeof
 
 from fastens import _checks as check
 from fastens._checks import LIMIT, Array
-from fastens._jit import compiled
+from fastens._jit import compiled, inlined, unchecked_entry
 from fastens._state import saved_arrays
 from fastens.actions._finite import vote
 from fastens.adapters._columns import Columns
 from fastens.kernels._products import combine, dot, score_rows
+from fastens.kernels._simd import padded
 from fastens.policies._ensemble import EnsembleSampling
 from fastens.policies._learner import NUMBERS
 from fastens.policies._per_arm import PerArm
@@ -46,9 +49,9 @@ class LabelledArms(_Growing):
     def votes(self, context: Any, labels: Sequence[Hashable]) -> list[float]:
         """Proportional to the chance of each label."""
         row = self._offer(context, labels)
-        votes = np.zeros((1, len(self.policy._labels)))
-        self.policy.state.count_votes(row[None], self._mask[None], 0, votes)
-        return votes[0, self._positions].tolist()
+        votes = np.zeros(len(self.policy._labels))
+        _call(self.policy, _count_arm_votes, row, self._mask, votes)
+        return votes[self._positions].tolist()
 
     def update(self, context: Any, label: Hashable, reward: Any) -> None:
         reward, row = checked_reward(reward), self._contexts.row(context)
@@ -90,8 +93,8 @@ class FeaturedActions(_Growing):
         """Proportional to the chance of each action."""
         row, table = self._contexts.row(context), self._actions.table(actions)
         self._make_room()
-        work = np.zeros((3, max(table.shape)))
-        _count_votes(self.policy.state, row, table, work, _NO_MASK)
+        work = np.zeros((5, padded(max(table.shape))))
+        _call(self.policy, _count_votes, row, table, work, _NO_MASK)
         return work[0, : len(table)].tolist()
 
     def update(self, context: Any, action: Any, reward: Any) -> None:
@@ -112,18 +115,38 @@ def checked_reward(reward: Any) -> Any:
     return reward if type(reward) in NUMBERS and abs(reward) <= LIMIT else float(check.floats(reward, "reward", ()))
 
 
+def _call(policy: Any, kernel: Any, *arrays: Array) -> Any:
+    """`kernel` on the policy's state, without the look-up of types that costs as much as a small step."""
+    if (call := policy._quick.get(kernel)) is None:
+        entry = unchecked_entry(kernel, policy.state._numba_type_, *map(typeof, arrays))
+        call = policy._quick[kernel] = functools.partial(entry, int(policy.state))
+    return call(*arrays)
+
+
+@compiled
+def _count_arm_votes(arms: Any, context: Array, mask: Array, votes: Array) -> None:
+    arms.count_votes(context[None], mask[None], 0, votes[None])
+
+
 @compiled
 def _count_votes(agent: Any, context: Array, actions: Array, work: Array, mask: Array) -> None:
-    """`probabilities` without forming the products: each member and the context give weights on action features."""
-    model, scale, width = agent.model, agent.radius(), context.size
-    votes, scores, weights, theta = work[0, : len(actions)], work[1], work[2], model.parameter
-    for variant in range(model.variants()):
-        model._deviation(variant, theta)
-        combine(theta, scale, theta, model.ridge.theta)
-        for j in range(actions.shape[1]):
-            weights[j] = dot(context, theta[(j + 1) * width : (j + 2) * width])
-        score_rows(actions, 0, len(actions), weights, scores)
-        vote(scores, mask, votes)
+    """`probabilities`, into the first row of `work`, without forming the products."""
+    model, scale = agent.model, agent.radius()
+    votes, means, bonuses, scores, weights = work[0, : len(actions)], work[1], work[2], work[3], work[4]
+    _score(model.ridge.theta, context, actions, weights, means)
+    for member in range(model.size()):
+        _score(model.members.vectors[member], context, actions, weights, bonuses)
+        for sign in range(model.signs):
+            combine(scores, scale * (1 - 2 * sign), bonuses, means)
+            vote(scores, mask, votes)
+
+
+@inlined
+def _score(theta: Array, context: Array, actions: Array, weights: Array, out: Array) -> None:
+    """Leaves out the terms of the context alone, which all actions share."""
+    for j in range(actions.shape[1]):
+        weights[j] = dot(context, theta[(j + 1) * context.size : (j + 2) * context.size])
+    score_rows(actions, 0, len(actions), weights, out)
 
 
 def _carry_over(old: Any, new: Any, ridge: Any, places: Array) -> None:
