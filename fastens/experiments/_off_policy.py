@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +37,7 @@ def estimate_value(
     if isinstance(target, PerArm):
         arms = target.arms
         decisions = checked_log(log, arms, target._names)
+        check.require_shape(decisions.contexts, "contexts", (None, target.dim))
         chances = _policy_chances(target, decisions.contexts)
     else:
         table = check.numeric(target, "target, if not a PerArm,")
@@ -54,6 +56,9 @@ def estimate_value(
 
     taken, rewards = (np.arange(len(chances)), decisions.logged), decisions.rewards
     weights = chances[taken] / decisions.probabilities
+    if weights.any() and abs(weights.mean() - 1) > 0.05 + 5 * standard_error(weights):
+        message = f"the weights average {weights.mean():.3g} and not 1: the logged probabilities are wrong"
+        warnings.warn(f"{message}, or the log lacks actions that the target takes", RuntimeWarning, stacklevel=2)
     shares = weights / weights.mean() if weights.any() else np.full(len(weights), math.nan)
     normalised = np.mean(shares * rewards)
     terms = {

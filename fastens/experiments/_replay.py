@@ -80,6 +80,8 @@ def log_parts(log: Any) -> tuple[Any, list[Any], Any, Any]:
         log = (log.contexts, log.actions, log.rewards, log.probabilities)
     if not isinstance(log, tuple) or len(log) not in (3, 4):
         raise TypeError("log must come from read_log, or be a tuple (contexts, actions, rewards[, probabilities])")
+    if getattr(log[1], "ndim", 1) != 1:
+        raise ValueError(f"actions must hold one label for each row, not have shape {log[1].shape}")
     return log[0], log[1].tolist() if hasattr(log[1], "tolist") else list(log[1]), log[2], (*log, None)[3]
 
 

@@ -61,6 +61,12 @@ def test_no_evidence_gives_no_interval():
     assert all(np.isnan(row["low"]) for row in result.values())
 
 
+def test_probabilities_that_contradict_the_log_give_a_warning():
+    contexts, actions, rewards, chances = make_log(np.random.default_rng(4), 500)
+    with pytest.warns(RuntimeWarning, match="weights average"):
+        fe.estimate_value([0.3, 0.3, 0.4], (contexts, actions, rewards, chances / 2))
+
+
 @pytest.mark.parametrize("row", [[0.5, 0.2, 0.2], [1.2, -0.2, 0], [np.nan, 0.5, 0.5]])
 def test_a_bad_target_is_refused_by_row(row):
     log = make_log(np.random.default_rng(3), 20)
