@@ -1,6 +1,6 @@
 """Linear ensemble sampling and the linear bandit methods around it, on a Numba core."""
 
-from fastens import data, extend, kernels, theory
+from fastens import data, diagnostics, extend, kernels, theory
 from fastens._load import load
 from fastens._version import __version__
 from fastens.actions._changing import ChangingActions
@@ -51,6 +51,7 @@ __all__ = [
     "__version__",
     "compare",
     "data",
+    "diagnostics",
     "estimate_value",
     "extend",
     "kernels",
