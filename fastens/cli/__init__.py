@@ -15,6 +15,7 @@ _COMMANDS = (
     "simulate",
     "replay",
     "sweep",
+    "paper",
     "warmup",
 )
 

@@ -1,0 +1,50 @@
+"""Check the paper's claims by experiment. The exit status is 1 if a line of the table fails."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from fastens import _checks as check
+from fastens._files import write_atomically
+from fastens._optional import require
+from fastens.cli import common
+from fastens.experiments.paper import EXPERIMENTS
+from fastens.experiments.paper._lab import Lab
+from fastens.experiments.paper._report import markdown, save_figure
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--quick", action="store_true", help="fewer and shorter runs, and no random arms")
+    parser.add_argument("--out", metavar="FOLDER", help="write the figures and claims.md here; needs the extra plot")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="0 by default")
+
+
+def run(args: argparse.Namespace) -> int:
+    seed = check.integer(args.seed, "--seed", low=0)
+    lab = Lab(seed, 3_000, 48, catalogues=False) if args.quick else Lab(seed, 10_000, 200, catalogues=True)
+    folder = None if args.out is None else _prepared(Path(args.out))
+    lines = []
+    for name, experiment in EXPERIMENTS.items():
+        started = time.perf_counter()
+        finding = experiment(lab)
+        lines += finding.lines
+        if folder is not None:
+            save_figure(finding, folder / f"{name}.png")
+        print(f"{name}: {time.perf_counter() - started:.1f} s", file=sys.stderr)
+    table = markdown(lab, lines)
+    if folder is not None:
+        with write_atomically(folder / "claims.md") as file:
+            file.write(table.encode())
+    print(table, end="")
+    return 0 if all(line.holds for line in lines) else 1
+
+
+def _prepared(folder: Path) -> Path:
+    require("matplotlib.figure", "plot")
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"--out {folder} is a file, not a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("claims.md", *(f"{name}.png" for name in EXPERIMENTS)):
+        common.check_outputs({"--out": str(folder / name)})
+    return folder

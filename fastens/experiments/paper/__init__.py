@@ -1,0 +1,16 @@
+"""The paper's claims, checked by experiment. `fastens paper` runs them."""
+
+from fastens.experiments.paper import _analysis, _optimism, _regret, _size
+
+EXPERIMENTS = {
+    "band": _analysis.band,
+    "drift": _analysis.drift,
+    "confidence": _analysis.confidence,
+    "optimism": _optimism.optimism,
+    "size": _size.regret_by_size,
+    "adequate": _size.adequate_size,
+    "growth": _regret.growth,
+    "constants": _regret.constants,
+    "failure": _regret.failure,
+}
+"""By the names of their figures."""
