@@ -48,7 +48,8 @@ def optimism(lab: Lab) -> Finding:
         ax.plot(_SIZES, worst, "o-", label="r = 7β, worst direction found")
         ax.plot(_SIZES, default, "o-", label="default scale, for the true θ*")
         ax.plot(_SIZES, 1 / (2 * _SIZES), "k--", linewidth=1, label="1/(2m)")
-        ax.set(title="Remark 10", xscale="log", xlabel="m", ylabel="least optimistic share", ylim=(-0.03, 1.5))
+        ax.set(title="Remark 10", xscale="log", xlabel="m", ylabel="least optimistic share", ylim=(-0.03, 1.6))
+        ax.set_yticks(np.linspace(0, 1, 5))
 
     return Finding(lines, 1, draw)
 

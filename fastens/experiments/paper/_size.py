@@ -1,6 +1,7 @@
 """How many members are needed in practice, beside Thompson sampling. Other options keep their defaults."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,8 @@ def regret_by_size(lab: Lab) -> Finding:
             for (values, errors), label in zip(curve.swapaxes(1, 2), ("with the sign", "without"), strict=True):
                 ax.errorbar(_SIZES, values, 2 * errors, marker="o", markersize=4, label=f"{label}, ± 2 s.e.")
             draw_limits(ax, [1], "Thompson sampling")
-            ax.set(title=name, xscale="log", yscale="log", xlabel="m", ylabel="regret / Thompson's")
+            ax.set(title=name, xlabel="m", ylabel="regret / Thompson's")
+            _log_axes(ax, _SIZES, base=2)
 
     return Finding(lines, len(curves), draw)
 
@@ -80,7 +82,7 @@ def adequate_size(lab: Lab) -> Finding:
         Line(
             f"The least adequate m on the cube, at {name} = {listed(grid)}",
             "at most 1% of Theorem 1's m",
-            listed(sizes, ".0f"),
+            f"{listed(sizes, '.0f')}; about {name}^{_exponent(grid, sizes):.1f}",
             (100 * sizes <= required).all(),
         )
         for name, grid, sizes, required in sweeps
@@ -90,7 +92,8 @@ def adequate_size(lab: Lab) -> Finding:
         for ax, (name, grid, sizes, required) in zip(axes, sweeps, strict=True):
             ax.plot(grid, sizes, "o-", label=f"within {_ADEQUATE} × Thompson's regret")
             ax.plot(grid, required, "k--", linewidth=1, label="Theorem 1")
-            ax.set(title="The least adequate m", xscale="log", yscale="log", xlabel=name, ylabel="m")
+            ax.set(title="The least adequate m", xlabel=name, ylabel="m")
+            _log_axes(ax, grid, base=10)
 
     return Finding(lines, 2, draw)
 
@@ -111,6 +114,18 @@ def _least_adequate(lab: Lab, instances: RandomInstances, **options: Any) -> Arr
         if np.isfinite(least).all():
             break
     return least
+
+
+def _exponent(grid: Sequence[int], sizes: Array) -> float:
+    return np.polyfit(np.log(grid), np.log(sizes), 1)[0] if np.isfinite(sizes).all() else math.nan
+
+
+def _log_axes(ax: Any, grid: Sequence[int], *, base: int) -> None:
+    ax.set_xscale("log")
+    ax.set_yscale("log", base=base)
+    ax.set_xticks(grid, [f"{value:,}" for value in grid])
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
 
 
 def _with_errors(ratios: Array) -> str:
