@@ -66,8 +66,7 @@ def test_lines_fail_on_a_broken_policy_or_wrong_data(name, change, claims):
 
 
 def test_the_line_on_the_printed_radius_reads_the_members(monkeypatch):
-    # The automatic scale starts members at a smaller radius.
-    small = fe.EnsembleSampling(10, ensemble_size=40, perturbation="uniform", scale="auto", seed=0)
+    small = fe.EnsembleSampling(10, ensemble_size=3, seed=0)
     monkeypatch.setattr(fe.EnsembleSampling, "from_theorem", lambda *args, **options: small)
     assert not EXPERIMENTS["band"](Lab(0, 10, 2, catalogues=False)).lines[-1].holds
 

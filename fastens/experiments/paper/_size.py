@@ -108,7 +108,7 @@ def _least_adequate(lab: Lab, instances: RandomInstances, **options: Any) -> Arr
     """The least adequate power of two at each checkpoint; infinite if none up to 512 is."""
     allowed = _ADEQUATE * lab.play(ThompsonSampling(instances.dim), instances, **options).regret.mean(axis=0)
     least = np.full(len(allowed), math.inf)
-    for size in 2 ** np.arange(10):
+    for size in (2**power for power in range(10)):
         regret = lab.play(EnsembleSampling(instances.dim, ensemble_size=size), instances, **options).regret
         least[np.isinf(least) & (regret.mean(axis=0) <= allowed)] = size
         if np.isfinite(least).all():
