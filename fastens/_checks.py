@@ -48,6 +48,12 @@ def choice(value: Any, name: str, options: Collection[str]) -> str:
     return str(value)
 
 
+def is_nan(label: Any) -> bool:
+    """Whether a label does not equal itself, as NaN and pandas' NA do not."""
+    equal = label == label
+    return not (isinstance(equal, bool | np.bool_) and equal)
+
+
 def numeric(values: Any, name: str) -> Array:
     """Real numbers of any dtype, not copied if they are already an array."""
     if hasattr(values, "toarray"):

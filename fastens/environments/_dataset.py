@@ -39,11 +39,6 @@ class Table(World):
         return self.rewards[self.row, arm]
 
 
-def _is_missing(label: Any) -> bool:
-    equal = label == label  # pandas' NA gives NA
-    return label is None or not (isinstance(equal, bool | np.bool_) and equal)
-
-
 class DatasetBandit(Environment):
     """For `PerArm`: each round shows a row of the (n, d) `contexts` and pays from that row of the (n, K) `rewards`.
 
@@ -67,7 +62,7 @@ class DatasetBandit(Environment):
             raise ValueError(f"X must have at least one row and one column, not shape {contexts.shape}")
         check.require_shape(labels, "y", (len(contexts),))
         given = np.asarray(y, object)  # among text, NumPy would turn NaN into the label "nan"
-        if missing := [row for row, label in enumerate(given) if _is_missing(label)]:
+        if missing := [row for row, label in enumerate(given) if label is None or check.is_nan(label)]:
             raise ValueError(f"y has no label in row {missing[0]}")
         classes, best = np.unique(labels, return_inverse=True)
         bandit = cls(contexts, np.zeros((len(contexts), 1)), shuffle=shuffle)

@@ -33,7 +33,7 @@ class PerArm(Learner):
     def __init__(self, policy: Policy, arms: int | Iterable[Hashable], *, center: bool | None = None) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"policy must be a policy such as EnsembleSampling(dim), not {type(policy).__name__}")
-        if isinstance(arms, str | bytes) or not isinstance(arms, Iterable | numbers.Integral):
+        if isinstance(arms, str | bytes) or not (np.iterable(arms) or isinstance(arms, numbers.Integral)):
             raise TypeError(f"arms must be a count or a list of labels, not {arms!r}")
         self._policy = policy._twin()
         self._center = isinstance(policy._options["scale"], str) if center is None else check.flag(center, "center")
@@ -146,7 +146,7 @@ class PerArm(Learner):
         except TypeError as error:
             raise TypeError(f"arms must have hashable labels: {error}") from None
         for position, label in enumerate(labels):
-            if positions[label] != position or label != label:
+            if positions[label] != position or check.is_nan(label):
                 raise ValueError(f"arms must have distinct labels, but {label!r} is repeated or not a value")
         self._labels, self._positions = labels, positions
         self._labels_as_array: Array | None = None
