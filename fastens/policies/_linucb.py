@@ -120,11 +120,11 @@ def _farthest_point(centre: Array, axes: Array, tie: float, out: Array) -> None:
     There u_k = a_k c_k / (μ + a_max² − a_k²), and bisection finds the μ ≥ 0 that makes ‖u‖ = 1.
     """
     last, unit = len(axes) - 1, max(axes[-1], 1e-300)
-    low = high = 0.0
+    low = high = 1e-300
     for k in range(last + 1):
         high += abs(centre[k]) / unit
     for _ in range(64):
-        middle, squares = max((low + high) / 2, 1e-300), 0.0
+        middle, squares = math.sqrt(low) * math.sqrt(high), 0.0  # μ can be of any order of magnitude
         for k in range(last + 1):
             axis = axes[k] / unit
             out[k] = axis * (centre[k] / unit) / (middle + (1.0 - axis * axis))
