@@ -1,0 +1,115 @@
+"""What environments show and pay, read from full traces."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import fastens as fe
+from tests.reference.laws import assert_frequencies, assert_law, assert_white
+
+
+def trace(policy, environment, horizon, runs=1):
+    """Each step's regret and reward, with a row for each run."""
+    result = fe.simulate(policy, environment, horizon=horizon, runs=runs, seed=1, record="full")
+    return np.diff(result.regret, prepend=0), np.diff(result.reward, prepend=0)
+
+
+def at_random(dim):
+    return fe.Greedy(dim, epsilon=1.0)
+
+
+@pytest.mark.parametrize(
+    ("options", "law"),
+    [
+        ({"noise": 0.4}, stats.norm(0, 0.4)),
+        ({"noise": "gaussian", "noise_scale": 2.0}, stats.norm(0, 2)),
+        ({"noise": "bounded", "noise_scale": 0.5}, stats.uniform(-0.5, 1)),
+    ],
+)
+def test_noise_has_its_law_and_is_independent_between_runs(options, law):
+    regret, reward = trace(at_random(2), fe.LinearBandit([[1, 0], [0, 1], [1, 1]], [0.2, 0.7], **options), 5000, runs=3)
+    assert_allclose(np.unique(regret.round(6)), [0, 0.2, 0.7])
+    assert_law(noise := reward - (0.9 - regret), law)
+    assert_white(noise.T / law.std())
+
+
+def test_bernoulli_rewards_have_their_means():
+    regret, reward = trace(at_random(2), fe.LinearBandit(np.eye(2), [0.2, 0.7], noise="bernoulli"), 10_000)
+    assert_frequencies((2 * (regret > 0.1) + reward)[0].astype(int), [0.15, 0.35, 0.4, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("actions", "best"),
+    [(fe.Ball(2, radius=2), 10), (fe.Box([-1, -2], [3, 5]), 17), (fe.Simplex(2), 3), (fe.Ellipsoid([4, 1.25]), 13)],
+    ids=str,
+)
+def test_regret_is_measured_from_the_best_point_of_an_infinite_set(actions, best):
+    regret, reward = trace(fe.EnsembleSampling(2), fe.LinearBandit(actions, [3, -4], noise=0), 300)
+    assert_allclose(regret + reward, best)
+    assert regret[0, -100:].mean() < 0.05 * best
+
+
+def test_given_sets_come_round_in_order(rng):
+    sets, theta = rng.standard_normal((7, 5, 3)), rng.standard_normal(3)
+    means, bandit = (sets @ theta)[np.arange(30) % 7], fe.LinearBandit(fe.ChangingActions(sets), theta, noise=0)
+    sets[:] = 0
+    regret, reward = trace(at_random(3), bandit, 30, runs=2)
+    assert_allclose(regret + reward, [means.max(axis=1)] * 2)
+    assert (abs(means - reward[..., None]).min(axis=2) < 1e-9).all()
+
+
+def test_new_sets_on_the_sphere():
+    regret, reward = trace(at_random(3), fe.LinearBandit(fe.ChangingActions.sphere(3, 5), [0, 0.6, 0.8], noise=0), 4000)
+    assert_law(reward, stats.uniform(-1, 2))
+    assert_law(regret + reward, stats.beta(5, 1, -1, 2))  # the best of five
+
+
+def test_subsets_are_uniform_and_repeat_no_row():
+    actions = fe.ChangingActions.subsets(np.arange(5)[:, None], 3)
+    best = sum(trace(at_random(1), fe.LinearBandit(actions, [1], noise=0), 4000))[0]
+    assert_frequencies(best.astype(int), [0, 0, 0.1, 0.3, 0.6])
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_each_pass_over_a_dataset_shows_every_row_once(shuffle):
+    table = np.arange(9)[:, None] - np.array([0.25, 0, 0.5])
+    regret, reward = trace(fe.PerArm(at_random(2), 3), fe.DatasetBandit(np.ones((9, 2)), table, shuffle=shuffle), 9000)
+    passes = (regret + reward).reshape(-1, 9).astype(int)
+    assert_array_equal(np.sort(passes) if shuffle else passes, [np.arange(9)] * 1000)
+    assert_frequencies((4 * regret[0]).astype(int), [1 / 3] * 3)
+    if shuffle:
+        assert_frequencies((passes[1:, 0] - passes[:-1, 0]) % 9, [1 / 9] * 9)
+
+
+def test_labels_become_arms_that_can_be_learnt(rng):
+    classes = rng.integers(3, size=200)
+    bandit = fe.DatasetBandit.from_labels(np.eye(4)[classes], np.array(["c", "a", "b"])[classes])
+    regret, reward = trace(fe.PerArm(fe.EnsembleSampling(4), 3), bandit, 600)
+    assert (len(bandit), bandit.dim, bandit.arms) == (200, 4, 3)
+    assert_array_equal(regret + reward, 1)
+    assert reward[0, -200:].mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: fe.LinearBandit(np.eye(2), [1, 2, 3]), "theta must have shape"),
+        (lambda: fe.LinearBandit(np.zeros((0, 2)), [1, 2]), "actions"),
+        (lambda: fe.LinearBandit(np.eye(2), [1, 2], noise=-1), "noise"),
+        (lambda: fe.LinearBandit(np.eye(2), [1, 2], noise="cauchy"), "noise"),
+        (lambda: fe.LinearBandit(1e80 * np.eye(2), [1e80, 2]), "below"),
+        (lambda: fe.LinearBandit(np.eye(2), [0.5, 1.1], noise="bernoulli"), "means in"),
+        (lambda: fe.LinearBandit(fe.Ball(2), [0.1, 0.1], noise="bernoulli"), "means in"),
+        (lambda: fe.LinearBandit(fe.ChangingActions.sphere(2, 3), [0.1, 0.1], noise="bernoulli"), "means in"),
+        (lambda: fe.ChangingActions.subsets(np.eye(3), 4), "count must be at most 3"),
+        (lambda: fe.DatasetBandit(np.eye(3), np.eye(2)), "rewards must have shape"),
+        (lambda: fe.DatasetBandit(np.eye(2), [[1, 0], [np.nan, 0]]), "rewards .* row 1"),
+        (lambda: fe.DatasetBandit.from_labels(np.eye(2), [1, np.nan]), "no label in row 1"),
+        (lambda: fe.DatasetBandit.from_labels(np.eye(2), ["a", np.nan]), "no label in row 1"),
+        (lambda: fe.DatasetBandit.from_labels(np.eye(2), ["a", None]), "no label in row 1"),
+    ],
+)
+def test_bad_environments_are_refused(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
