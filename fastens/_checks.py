@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Names = tuple[str, ...] | None
 
+FLOAT64 = np.dtype(np.float64)
 LIMIT = 1e100
 """The largest magnitude of a feature or reward: sums of squares, divided by λ, must stay finite."""
 
@@ -82,6 +83,11 @@ def floats(values: Any, name: str, *shapes: tuple[int | None, ...], limit: float
             array = np.array(array, dtype=np.float64, order="C")
     require_finite(array, name, limit)
     return array
+
+
+def is_plain_vector(values: Any, length: int) -> bool:
+    """Whether compiled code can take `values` as they are, and check them itself."""
+    return type(values) is np.ndarray and values.dtype is FLOAT64 and values.shape == (length,)
 
 
 def require_shape(array: Array, name: str, *shapes: tuple[int | None, ...]) -> None:

@@ -6,7 +6,7 @@ as the rows of an array, and passed to compiled code as a single pointer with no
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -17,6 +17,9 @@ from fastens._checks import Array, require_memory
 from fastens._state_type import Field, StateType, state_type
 
 Value = TypeVar("Value")
+REAL, INTEGER = types.float64, types.int64
+ANY_VECTOR = types.Array(REAL, 1, "A", readonly=True)
+C_MATRIX = types.Array(REAL, 2, "C", readonly=True)
 _ALIGNMENT = 8  # words in a cache line
 
 
@@ -125,6 +128,17 @@ class State:
 
 
 AnyState = TypeVar("AnyState", bound=State)
+
+
+def entry(state: State, kernel: Any, *argument_types: Any) -> Callable[..., Any]:
+    """`kernel(state, …)` for arguments known to have these types. It skips a lookup that costs more than a step.
+
+    The result holds the state's address, so it must not outlive the state.
+    """
+    entries = vars(state).setdefault("_entries", {})
+    if kernel not in entries:
+        entries[kernel] = functools.partial(kernel.compile((state._numba_type_, *argument_types)), int(state))
+    return entries[kernel]
 
 
 def stack(state: AnyState, count: int) -> AnyState:

@@ -48,11 +48,6 @@ def is_own(definition: Any) -> bool:
     return definition.__module__.partition(".")[0] == "fastens"
 
 
-def unchecked_entry(function: Any, *argument_types: Any) -> Callable[..., Any]:
-    """The compiled function for one signature, skipping the type lookup that costs more than a small step."""
-    return function.compile(argument_types)
-
-
 def target_has(feature: str, context: Any) -> bool:
     """Whether the code being generated may use a CPU feature such as "avx2"."""
     return _HAS_PRIVATE_API and f"+{feature}" in context.codegen().magic_tuple()[2].split(",")

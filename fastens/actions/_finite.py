@@ -1,19 +1,17 @@
 """Finite action sets."""
 
-import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from fastens import _checks as check
-from fastens._checks import Array
+from fastens._checks import Array, is_plain_vector
 from fastens._jit import compiled
-from fastens._state import memory, rows, stack
+from fastens._state import ANY_VECTOR, REAL, entry, memory, rows, stack
 from fastens.actions._base import ActionSet, Queries, answer_all
 from fastens.actions._leaders import NO_MASK
 from fastens.actions._scan import Rows
@@ -50,10 +48,12 @@ class FiniteActions(ActionSet):
         elif array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
             raise ValueError("copy=False needs features that are a C-contiguous float64 or float32 array")
         self._magnitude = check.require_finite(array, "features", 1e150)
+        reach = math.frexp(self._magnitude)[1]
+        self._exponents = -400 - reach, min(1020, 980 - reach)  # of queries whose scores stay in range
         self._features = array.view()
         self._features.flags.writeable = False
         self.dim = array.shape[1]
-        screened = len(array) >= _SCREEN_FROM and self.dim <= MAX_DIM
+        screened = len(array) >= _SCREEN_FROM and 2 <= self.dim <= MAX_DIM
         self._screen = Screen(array) if screened else None
         self._lockstep = _GROUP if array.size >= _SHARE_FROM else 1
         self._token = next(_tokens)
@@ -84,6 +84,12 @@ class FiniteActions(ActionSet):
 
         `mask` is True where an action is allowed. `n_jobs` threads split a very large catalogue.
         """
+        if mask is None and n_jobs == 1 and is_plain_vector(theta, self.dim):
+            search = self._take(1)
+            index = entry(search, Search.try_argmax, ANY_VECTOR, REAL, REAL)(theta, *map(math.exp2, self._exponents))
+            self._give_back(1, search)
+            if index >= 0:
+                return index
         best = self.rank(theta, 1, mask=mask, n_jobs=n_jobs)
         return int(best[0]) if best.ndim == 1 else best[:, 0]
 
@@ -110,30 +116,27 @@ class FiniteActions(ActionSet):
     def _within_range(self, queries: Array) -> Array:
         """Scale by powers of two, which is exact, any query whose scores would overflow or underflow."""
         exponents = np.frexp(np.abs(queries).max(axis=1))[1]
-        reach = math.frexp(self._magnitude)[1]
-        wanted = exponents.clip(-400 - reach, min(1020, 980 - reach))
-        return np.ldexp(queries, (wanted - exponents)[:, None])
+        return np.ldexp(queries, (exponents.clip(*self._exponents) - exponents)[:, None])
 
     def _chooser(self, size: int = 1, *, shortlist: bool = True) -> Search:
         blank = self._blanks.get(shortlist) if size == 1 else None
         if blank is None:
             blank = Search(self._features, self._screen, size=size, token=self._token, shortlist=shortlist)
-            if size == 1:
+            if size == 1 and self._lockstep == 1:
                 self._blanks[shortlist] = blank
         return blank.copy()
 
-    @contextlib.contextmanager
-    def _search(self, size: int) -> Iterator[Search]:
-        """Lend a search that remembers earlier queries. Taking it from a list is atomic, so needs no lock."""
+    def _take(self, size: int) -> Search:
+        """Borrow a search that remembers earlier queries. Taking it from a list is atomic, so needs no lock."""
+        try:
+            return self._idle[size].pop()
+        except (KeyError, IndexError):
+            return self._chooser(size)
+
+    def _give_back(self, size: int, search: Search) -> None:
         if len(self._idle) > 4:
             self._idle.clear()
-        idle = self._idle.setdefault(size, [])
-        try:
-            search = idle.pop()
-        except IndexError:
-            search = self._chooser(size)
-        yield search
-        idle.append(search)
+        self._idle.setdefault(size, []).append(search)
 
     def _top(self, asker: Any, count: int, k: int, mask: Array) -> Array:
         check.require_memory(8 * count * k, "size")
@@ -141,9 +144,10 @@ class FiniteActions(ActionSet):
         if count > 1 and self._lockstep > 1:
             _answer_together(asker, self._chooser(k, shortlist=False), mask, out)
         else:
-            with self._search(k) as search:
-                search.restrict(mask)
-                answer_all(asker, search, 1, 0, out)
+            search = self._take(k)
+            search.restrict(mask)
+            answer_all(asker, search, 1, 0, out)
+            self._give_back(k, search)
         return out
 
     def _rank_in_parts(self, queries: Array, k: int, mask: Array, threads: int) -> Array:
@@ -193,11 +197,10 @@ class Unprepared(FiniteActions):
     def _chooser(self, size: int = 1, *, shortlist: bool = True) -> Search:
         return Search(np.zeros((0, self.dim)), size=size)
 
-    @contextlib.contextmanager
-    def _search(self, size: int) -> Iterator[Search]:
-        with super()._search(size) as search:
-            search.point_at(self._features)
-            yield search
+    def _take(self, size: int) -> Search:
+        search = super()._take(size)
+        search.point_at(self._features)
+        return search
 
 
 @functools.lru_cache(maxsize=16)

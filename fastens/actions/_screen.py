@@ -20,8 +20,10 @@ BLOCK = 64
 MAX_DIM = 1024
 """Beyond this, sums that fit in int16 are too coarse to rule out anything."""
 
-_CODE_OFFSET = 64
+_LARGEST_CODE = 64
+_WEIGHT_OFFSET = 128  # the instruction wants one side unsigned
 _ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to an integer
+_AHEAD = 1024  # how far ahead of the scan codes are fetched
 _CROWDED = 16  # with more survivors than this, scoring the whole block is quicker
 
 
@@ -83,12 +85,11 @@ class Probe(State):
     gain: float  # the integer weights are gain · direction, rounded
     rounding: float
     pairs: Array
-    bias: int
 
     def __init__(self, dim: int) -> None:
         zeros, pairs = np.zeros(simd.padded(dim)), np.zeros(simd.padded(dim) // 2, np.int32)
         numbers = dict.fromkeys(("base", "slack", "length", "gain", "rounding"), 0.0)
-        super().__init__(**numbers, bias=0, direction=zeros, pairs=pairs)
+        super().__init__(**numbers, direction=zeros, pairs=pairs)
 
     @outlined
     def aim(self, query: Array, frame: Frame, code_norm: float) -> bool:
@@ -108,16 +109,16 @@ class Probe(State):
         length = math.sqrt(simd.lane(sums, 0))
         # Each weight fits in int8 and, by Cauchy–Schwarz, each row's sum fits in int16.
         factor = min(127.0 / top, (32767.0 / code_norm - 0.5 * math.sqrt(frame.dim)) / length)
-        errors = total = zero
+        errors = zero
         for j in range(0, query.size, 4):
             scaled = simd.load(zero, direction, j)
             weights, error = _round(simd.multiply(factor, scaled))
-            errors, total = simd.multiply_add(error, error, errors), simd.add(weights, total)
-            simd.store(pairs, j // 2, simd.doubled_byte_pairs(weights))
+            errors = simd.multiply_add(error, error, errors)
+            simd.store(pairs, j // 2, simd.doubled_byte_pairs(simd.add(weights, _WEIGHT_OFFSET)))
             simd.store(direction, j, simd.multiply(1.0 / length, scaled))
         self.base, self.length, self.gain = simd.lane(sums, 1), length, factor * length
         self.slack = (frame.dim + 16) * 2.0**-50 * simd.lane(sums, 2)
-        self.rounding, self.bias = math.sqrt(simd.total(errors)), -_CODE_OFFSET * int(simd.total(total))
+        self.rounding = math.sqrt(simd.total(errors))
         return True
 
     @inlined
@@ -132,7 +133,9 @@ class Probe(State):
 
 
 class Codes(State):
-    """Blocks of 64 rows, each with its own scale. An int16 holds two columns of one row."""
+    """Blocks of 64 rows, each with its own scale. A block holds 64 int16 that cancel the weights' offset,
+    then 64 for each pair of columns.
+    """
 
     packed: Array
     gains: Array  # a block's codes are gain · z, rounded
@@ -143,7 +146,7 @@ class Codes(State):
 
     def __init__(self, capacity: int, dim: int) -> None:
         blocks = -(-capacity // BLOCK)
-        packed, zeros = np.zeros((blocks, (dim + 1) // 2 * BLOCK), np.int16), np.zeros(blocks)
+        packed, zeros = np.zeros((blocks, (1 + simd.padded(dim) // 2) * BLOCK), np.int16), np.zeros(blocks)
         super().__init__(count=0, norm=1.0, radius=0.0, gains=zeros, errors=zeros, packed=packed)
 
     @outlined
@@ -159,18 +162,18 @@ class Codes(State):
                 frame.transform(row)
                 top, squares = max(top, largest_magnitude(row)), max(squares, dot(row, row))
             self.radius = max(self.radius, math.sqrt(squares))
-            gain = min((_CODE_OFFSET - 1) / top, unrounded_limit / math.sqrt(squares))
+            gain = min(_LARGEST_CODE / top, unrounded_limit / math.sqrt(squares))
             worst = largest = 0.0
             packed = self.packed[block]
             for lane in range(BLOCK):
-                norms = errors = zero = simd.splat(0.0, 4)
+                norms = errors = total = zero = simd.splat(0.0, 4)
                 for j in range(0, work.shape[1], 4):
                     codes, error = _round(simd.multiply(gain, simd.load(zero, work, (lane, j))))
                     norms, errors = simd.multiply_add(codes, codes, norms), simd.multiply_add(error, error, errors)
-                    pairs = simd.doubled_byte_pairs(simd.add(codes, _CODE_OFFSET))
-                    packed[uint64(j // 2 * BLOCK + lane)] = simd.lane(pairs, 0)
-                    if j + 2 < frame.dim:
-                        packed[uint64((j // 2 + 1) * BLOCK + lane)] = simd.lane(pairs, 1)
+                    total, pairs = simd.add(codes, total), simd.doubled_byte_pairs(codes)
+                    packed[uint64((j // 2 + 1) * BLOCK + lane)] = simd.lane(pairs, 0)
+                    packed[uint64((j // 2 + 2) * BLOCK + lane)] = simd.lane(pairs, 1)
+                packed[lane] = -_WEIGHT_OFFSET * int(simd.total(total))
                 largest, worst = max(largest, simd.total(norms)), max(worst, simd.total(errors))
             self.gains[block], self.errors[block] = gain, math.sqrt(worst)
             self.norm = max(self.norm, math.sqrt(largest))
@@ -179,14 +182,17 @@ class Codes(State):
     def sift(self, probe: Probe, scan: Scan, order: Array, start: int, stop: int) -> None:
         """Offer to `scan` every row in places start to stop that the bound cannot rule out."""
         packed, pairs, gains, errors = self.packed, probe.pairs, self.gains, self.errors
-        bias, gain = simd.splat(int16(probe.bias), BLOCK), probe.gain
+        like, gain = simd.splat(int16(0), BLOCK), probe.gain
         margin = self.norm * probe.rounding + 1.0  # the 1 covers rounding here, and truncation to an integer
         level = gain * probe.least_level(scan.leaders.floor)
         for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
-            sums = bias
-            for pair in range(packed.shape[1] // BLOCK):
-                simd.prefetch(packed, block * packed.shape[1] + pair * BLOCK + 1024)
-                sums = simd.add_pair_products(sums, simd.load(bias, packed, (block, pair * BLOCK)), pairs[pair])
+            sums = simd.load(like, packed, (block, 0))
+            for pair in range(0, pairs.size, 2):
+                at = (pair + 1) * BLOCK
+                simd.prefetch(packed, block * packed.shape[1] + at + _AHEAD)
+                simd.prefetch(packed, block * packed.shape[1] + at + _AHEAD + BLOCK)
+                sums = simd.add_pair_products(sums, simd.load(like, packed, (block, at)), pairs[pair])
+                sums = simd.add_pair_products(sums, simd.load(like, packed, (block, at + BLOCK)), pairs[pair + 1])
             cut = level * gains[uint64(block)] - gain * errors[uint64(block)] - margin
             bits = simd.lanes_at_least(sums, int16(min(max(cut, -32768.0), 32767.0)))
             if bits == uint64(0):

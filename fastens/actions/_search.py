@@ -12,7 +12,7 @@ from fastens.actions._base import Chooser
 from fastens.actions._scan import Scan
 from fastens.actions._screen import BLOCK, Probe, Screen
 from fastens.actions._shortlist import SHARE, Shortlist
-from fastens.kernels._products import rescale
+from fastens.kernels._products import copy_vector, is_within, rescale
 from fastens.kernels._simd import padded
 
 _TILE_BYTES = 16384  # stays in the first-level cache while every search of a group reads it
@@ -49,7 +49,7 @@ class Search(Chooser):
             last=count,
             position=0,
             screened=0,
-            tile=BLOCK * max(1, _TILE_BYTES // (BLOCK * padded(dim, 2))),
+            tile=BLOCK * max(1, _TILE_BYTES // (BLOCK * (padded(dim) + 2))),
             screen=shared(screen or Screen(np.zeros((0, dim)))),
             scan=Scan(features, size),
             probe=Probe(dim),
@@ -78,6 +78,18 @@ class Search(Chooser):
                 scan.leaders.floor = scan.rows.score_one(self.index, theta)  # the last winner is hard to beat
             if self.shortlist.work.size and self.shortlist.settle(screen, self.probe, scan):
                 self.position = self.last
+
+    @compiled
+    def try_argmax(self, theta: Array, least: float, greatest: float) -> int:
+        """The best row under no mask, or −1 if the query is NaN or its magnitude is outside these limits."""
+        query = self.scan.query
+        copy_vector(query, theta)
+        if not is_within(query, greatest) or is_within(query, least):
+            return -1
+        self.restrict(self.scan.leaders.mask[:0])
+        self.ask(query, 0)
+        self.answer()
+        return self.index
 
     @inlined
     def ask_optimist(self, model: Any, scale: float, key: int) -> None:

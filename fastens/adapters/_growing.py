@@ -1,17 +1,17 @@
 """Ensembles that take on features and arms as a host reveals them."""
 
-import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numba import typeof
+from numba import types
 
 from fastens import _checks as check
 from fastens._checks import LIMIT, Array
-from fastens._jit import compiled, inlined, unchecked_entry
-from fastens._state import saved_arrays
+from fastens._jit import compiled, inlined
+from fastens._state import entry, saved_arrays
 from fastens.actions._finite import vote
+from fastens.actions._leaders import NO_MASK
 from fastens.adapters._columns import Columns
 from fastens.kernels._products import combine, dot, score_rows
 from fastens.kernels._simd import padded
@@ -19,7 +19,7 @@ from fastens.policies._ensemble import EnsembleSampling
 from fastens.policies._learner import NUMBERS
 from fastens.policies._per_arm import PerArm
 
-_NO_MASK = np.zeros(0, np.bool_)
+_VECTOR, _MATRIX, _MASK = types.float64[::1], types.float64[:, ::1], types.boolean[::1]
 
 
 class _Growing:
@@ -50,7 +50,7 @@ class LabelledArms(_Growing):
         """Proportional to the chance of each label."""
         row = self._offer(context, labels)
         votes = np.zeros(len(self.policy._labels))
-        _call(self.policy, _count_arm_votes, row, self._mask, votes)
+        entry(self.policy.state, _count_arm_votes, _VECTOR, _MASK, _VECTOR)(row, self._mask, votes)
         return votes[self._positions].tolist()
 
     def update(self, context: Any, label: Hashable, reward: Any) -> None:
@@ -65,7 +65,7 @@ class LabelledArms(_Growing):
             self._make_room(labels)
             self._positions = np.array([self.policy._positions[label] for label in labels])
             mask = np.bincount(self._positions, minlength=len(self.policy._labels)) > 0
-            self._labels, self._mask = labels, _NO_MASK if mask.all() else mask
+            self._labels, self._mask = labels, NO_MASK if mask.all() else mask
         return row
 
     def _make_room(self, labels: Sequence[Hashable]) -> None:
@@ -94,7 +94,7 @@ class FeaturedActions(_Growing):
         row, table = self._contexts.row(context), self._actions.table(actions)
         self._make_room()
         work = np.zeros((5, padded(max(table.shape))))
-        _call(self.policy, _count_votes, row, table, work, _NO_MASK)
+        entry(self.policy.state, _count_votes, _VECTOR, _MATRIX, _MATRIX, _MASK)(row, table, work, NO_MASK)
         return work[0, : len(table)].tolist()
 
     def update(self, context: Any, action: Any, reward: Any) -> None:
@@ -113,14 +113,6 @@ class FeaturedActions(_Growing):
 
 def checked_reward(reward: Any) -> Any:
     return reward if type(reward) in NUMBERS and abs(reward) <= LIMIT else float(check.floats(reward, "reward", ()))
-
-
-def _call(policy: Any, kernel: Any, *arrays: Array) -> Any:
-    """`kernel` on the policy's state, without the look-up of types that costs as much as a small step."""
-    if (call := policy._quick.get(kernel)) is None:
-        entry = unchecked_entry(kernel, policy.state._numba_type_, *map(typeof, arrays))
-        call = policy._quick[kernel] = functools.partial(entry, int(policy.state))
-    return call(*arrays)
 
 
 @compiled

@@ -147,6 +147,15 @@ def copy_row(out: Array, matrix: Array, row: int) -> None:
 
 
 @inlined
+def copy_vector(out: Array, vector: Array) -> None:
+    """`copy_row` for a vector of any length and stride."""
+    zero, whole = simd.splat(0.0, 4), (vector.size - 1) & -4
+    for j in range(0, whole, 4):
+        simd.store(out, j, simd.load(zero, vector, j))
+    simd.store(out, whole, last_part(vector, vector.size))
+
+
+@inlined
 def _load_four(sums: Array, member: int, column: int, like: Any) -> Any:
     a, b = simd.load(like, sums, (member, column)), simd.load(like, sums, (member + 1, column))
     return a, b, simd.load(like, sums, (member + 2, column)), simd.load(like, sums, (member + 3, column))

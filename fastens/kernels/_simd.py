@@ -290,9 +290,9 @@ def doubled_byte_pairs(_: Any, values: Any) -> Any:
 
 @intrinsic
 def add_pair_products(_: Any, sums: Any, codes: Any, pair: Any) -> Any:
-    """To each int16 lane add its two unsigned code bytes times the two signed bytes of `pair`, wrapping.
+    """To each int16 lane add its two signed code bytes times the two unsigned bytes of `pair`, wrapping.
 
-    `pair` holds its bytes twice, so that a load alone broadcasts it. Codes must be below 128.
+    `pair` holds its bytes twice, so that a load alone broadcasts it. Codes must lie within ±64.
     """
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -303,18 +303,15 @@ def add_pair_products(_: Any, sums: Any, codes: Any, pair: Any) -> Any:
             parts = []
             for start in range(0, sums.count, 16):
                 part = _shuffle(builder, packed, packed, list(range(start, start + 16)))
-                operands = [builder.bitcast(part, bytes_type), weights]
+                operands = [weights, builder.bitcast(part, bytes_type)]
                 parts.append(_call(builder, "llvm.x86.avx2.pmadd.ub.sw", part.type, operands))
             while len(parts) > 1:
                 both = list(range(2 * parts[0].type.count))
                 parts = [_shuffle(builder, parts[i], parts[i + 1], both) for i in range(0, len(parts), 2)]
             return builder.add(total, parts[0])
-        weights, eight = (
-            _splat(builder, builder.trunc(weights, ir.IntType(16)), sums.count),
-            _filled(total, 8),
-        )
-        first = builder.mul(builder.and_(packed, _filled(total, 255)), builder.ashr(builder.shl(weights, eight), eight))
-        second = builder.mul(builder.lshr(packed, eight), builder.ashr(weights, eight))
+        weights, eight = _splat(builder, builder.trunc(weights, ir.IntType(16)), sums.count), _filled(total, 8)
+        first = builder.mul(builder.and_(weights, _filled(total, 255)), builder.ashr(builder.shl(packed, eight), eight))
+        second = builder.mul(builder.lshr(weights, eight), builder.ashr(packed, eight))
         return builder.add(total, builder.add(first, second))
 
     return signature(sums, sums, codes, types.int32), generate

@@ -50,7 +50,7 @@ class Agent(State):
     @compiled
     def update(self, x: Array, reward: float) -> None:
         """Learn from one row and its reward."""
-        if x.size != self.model.ridge.dim or self.try_update(x, reward, 1.0) < 0:
+        if x.size != self.model.ridge.dim or self.try_update(x, reward) < 0:
             raise ValueError("update needs x of length dim and a reward, all finite and at most 1e100")
 
     @outlined
@@ -92,12 +92,11 @@ class Agent(State):
         return self.select(features)
 
     @compiled
-    def try_update(self, x: Array, reward: float, weight: float) -> int:
+    def try_update(self, x: Array, reward: float) -> int:
         """−1 with nothing changed if a number is out of range; otherwise whether V⁻¹ has become unsafe."""
-        if not load_row(self.row, x, reward, weight, LIMIT):
+        if not load_row(self.row, x, reward):
             return -1
-        root_weight = math.sqrt(weight)
-        self.model.observe(self.row, root_weight * reward, root_weight)
+        self.model.observe(self.row, float(reward), 1.0)
         return self.model.ridge.unsafe
 
     @compiled

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import LIMIT, Array
+from fastens._checks import Array
 from fastens._jit import compiled, inlined, outlined
 from fastens._state import State, memory, require, rows, shared, stack
 from fastens._state_type import sibling
@@ -40,6 +40,7 @@ class Arms(State):
     mass: float
     row: Array
     scores: Array
+    assessed: Array
     leaders: Leaders
 
     def __init__(self, model: Model, count: int, scale: Scale, epsilon: float, centred: bool) -> None:
@@ -48,6 +49,7 @@ class Arms(State):
             room=shared(models),
             models=shared(models),
             scores=shared(np.zeros(count)),
+            assessed=shared(np.zeros((count, 2))),
             stride=memory(model).nbytes,
             count=count,
             epsilon=epsilon,
@@ -73,12 +75,8 @@ class Arms(State):
         return bool(self.models.ridge.unsafe.any())
 
     def resize(self, room: Any, count: int) -> None:
-        self.room, self.models, self.scores, self.count = (
-            room,
-            rows(room, slice(count)),
-            np.zeros(count),
-            count,
-        )
+        self.room, self.models, self.count = room, rows(room, slice(count)), count
+        self.scores, self.assessed = np.zeros(count), np.zeros((count, 2))
 
     @compiled
     def select(self, context: Array) -> int:
@@ -92,7 +90,7 @@ class Arms(State):
     def update(self, context: Array, arm: int, reward: float) -> None:
         """Learn the reward of the arm at this position."""
         fits = context.size == self.models.ridge.dim and 0 <= arm < self.count
-        if not fits or self.try_update(context, arm, reward, 1.0) < 0:
+        if not fits or self.try_update(context, arm, reward) < 0:
             raise ValueError("update needs a context of length dim, an arm's position and a reward, all in range")
 
     @inlined
@@ -126,7 +124,8 @@ class Arms(State):
         return max(ridge.squares - centre * (2.0 * ridge.offset_products - centre * ridge.offset_squares), 0.0)
 
     @compiled
-    def _score(self, x: Array, variant: int, stream: Array) -> None:
+    def _assess(self, x: Array) -> None:
+        """Each arm's mean and scale, which all draws for this context share."""
         centre, squares, mass = self._centre(), 0.0, 0.0
         for arm in range(self.count):
             squares += self._squares(self._model(arm).ridge, centre)
@@ -135,7 +134,13 @@ class Arms(State):
             model = self._model(arm)
             mean, own = self._mean(model.ridge, x, centre), self._squares(model.ridge, centre)
             scale = self.scale.of_arm(model.ridge, self.steps, own, min(mean, 0.0), squares / mass, mass / self.count)
-            self.scores[arm] = mean + scale * model.bonus(x, variant, stream)
+            self.assessed[arm, 0], self.assessed[arm, 1] = mean, scale
+
+    @compiled
+    def _score(self, x: Array, variant: int, stream: Array) -> None:
+        for arm in range(self.count):
+            bonus = self._model(arm).bonus(x, variant, stream)
+            self.scores[arm] = self.assessed[arm, 0] + self.assessed[arm, 1] * bonus
 
     @compiled
     def _choose(self, x: Array, leaders: Leaders) -> int:
@@ -144,6 +149,7 @@ class Arms(State):
             for arm in range(self.count):
                 self.scores[arm] = 0.0
         else:
+            self._assess(x)
             self._score(x, random.below(self.stream, self.models.variants()), self.stream)
         for arm in range(self.count):
             if leaders.allows(arm):
@@ -172,14 +178,14 @@ class Arms(State):
     @compiled
     def try_select(self, context: Array) -> int:
         """−1, with nothing changed, if a number is out of range."""
-        return self._choose(self.row, self.leaders) if load_row(self.row, context, 0.0, 1.0, LIMIT) else -1
+        return self._choose(self.row, self.leaders) if load_row(self.row, context, 0.0) else -1
 
     @compiled
-    def try_update(self, context: Array, arm: int, reward: float, weight: float) -> int:
+    def try_update(self, context: Array, arm: int, reward: float) -> int:
         """−1 with nothing changed if a number is out of range; otherwise whether V⁻¹ has become unsafe."""
-        if not load_row(self.row, context, reward, weight, LIMIT):
+        if not load_row(self.row, context, reward):
             return -1
-        self._observe(self.row, arm, reward, math.sqrt(weight))
+        self._observe(self.row, arm, float(reward), 1.0)
         return self._model(arm).ridge.unsafe
 
     @compiled
@@ -209,6 +215,7 @@ class Arms(State):
         random.seed(self.spare_stream, self.stream[0], self.stream[3], 1)
         for i in range(len(contexts)):
             copy_row(self.row, contexts, i)
+            self._assess(self.row)
             for variant in range(draws):
                 self._score(self.row, variant, self.spare_stream)
                 vote(self.scores, masks[i % len(masks)], out[i])

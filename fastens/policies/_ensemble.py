@@ -191,7 +191,8 @@ class EnsembleSampling(Policy, name="ensemble"):
             bigger._options = self._options | {"ensemble_size": size}
             old, new = self.state.copy(), bigger._new_agent()
             _carry_over(old, new, count)
-            self._options, self._agent, self._quick, self._catalogue = bigger._options, new, {}, None
+            self._options = bigger._options
+            self._replace_agent(new)
 
     def build_model(self, ridge: Ridge) -> Ensemble:
         options, size = self._options, self._options["ensemble_size"]

@@ -2,11 +2,10 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from numba import types
 
 from fastens import _checks as check
 from fastens._archive import write_archive
@@ -14,9 +13,7 @@ from fastens._checks import LIMIT, Array
 from fastens._files import PathLike
 from fastens._state import restore, saved_arrays
 
-FLOAT64 = np.dtype(np.float64)
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
-ANY_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
 MONTE_CARLO_DRAWS = 4096
 
 
@@ -42,9 +39,15 @@ class Learner:
 
     def _reset_transient(self) -> None:
         self._lock = threading.RLock()
-        self._agent: Any = None
-        self._quick: dict[str, Callable[..., int]] = {}
+        self._replace_agent(None)
+
+    def _replace_agent(self, agent: Any) -> None:
+        """The quick calls hold the address of the state, so they go with it."""
+        self._agent: Any = agent
+        self._quick_select: Any = None
+        self._quick_update: Any = None
         self._catalogue: Any = None
+        self._search: Any = None
 
     @property
     def state(self) -> Any:
@@ -74,7 +77,7 @@ class Learner:
             self._restore(arrays)
 
     def _settings(self) -> dict[str, Any]:
-        transient = ("_lock", "_agent", "_quick", "_catalogue")
+        transient = ("_lock", "_agent", "_quick_select", "_quick_update", "_catalogue", "_search")
         return {name: value for name, value in vars(self).items() if name not in transient}
 
     def _twin(self, agent: Any = None) -> Self:
@@ -87,7 +90,7 @@ class Learner:
     def _restore(self, arrays: Mapping[str, Array]) -> None:
         agent = self._new_agent()
         restore(agent, arrays)
-        self._agent = agent
+        self._replace_agent(agent)
 
     def _load(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
         self._key, names = check.integer(header["key"], "key", low=0, high=2**63 - 1), header["columns"]

@@ -1,14 +1,13 @@
 """The compiled side of a policy: a ridge fit, and a way to deviate from it."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from fastens._checks import Array
+from fastens._checks import LIMIT, Array
 from fastens._jit import compiled, inlined
 from fastens._state import State
-from fastens.kernels._products import combine, dot, is_within, rescale
+from fastens.kernels._products import combine, copy_vector, dot, is_within
 from fastens.policies._ridge import Ridge
 
 
@@ -86,14 +85,7 @@ class Model(State):
 
 
 @inlined
-def load_row(out: Array, x: Array, reward: float, weight: float, limit: float) -> bool:
-    """Copy √weight · x into the padded `out`. False if any number is out of range, or NaN."""
-    valid = abs(reward) <= limit and 0.0 <= weight <= limit
-    root_weight = math.sqrt(weight)
-    bound = limit / max(root_weight, 1.0)
-    for j in range(x.size):
-        out[j] = x[j]
-    valid &= is_within(out, bound)
-    if weight != 1.0:
-        rescale(out, root_weight, out)
-    return valid and abs(reward) <= bound
+def load_row(out: Array, x: Array, reward: float) -> bool:
+    """Copy x into the padded `out`. False if it or the reward is out of range, or NaN."""
+    copy_vector(out, x)
+    return is_within(out, LIMIT) and abs(reward) <= LIMIT

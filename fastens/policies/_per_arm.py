@@ -6,15 +6,13 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import unchecked_entry
-from fastens._state import memory, rows, stack
+from fastens._checks import Array, is_plain_vector
+from fastens._state import ANY_VECTOR, INTEGER, REAL, entry, memory, rows, stack
 from fastens.actions._leaders import Leaders
 from fastens.policies._arms import Arms
-from fastens.policies._learner import ANY_VECTOR, FLOAT64, MONTE_CARLO_DRAWS, NUMBERS, Learner
+from fastens.policies._learner import MONTE_CARLO_DRAWS, NUMBERS, Learner
 from fastens.policies._policy import Policy, build_policy
 
 _NO_MASKS = np.zeros((1, 0), np.bool_)
@@ -63,13 +61,10 @@ class PerArm(Learner):
         `mask` is True where an arm is allowed; a batch may have one mask for each context.
         """
         with self._lock:
-            if (
-                mask is None
-                and type(context) is np.ndarray
-                and context.dtype is FLOAT64
-                and context.shape == (self.dim,)
-            ):
-                position = (self._quick.get("try_select") or self._entry("try_select", ANY_VECTOR))(context)
+            if mask is None and is_plain_vector(context, self.dim):
+                if self._quick_select is None:
+                    self._quick_select = entry(self.state, Arms.try_select, ANY_VECTOR)
+                position = self._quick_select(context)
                 if position >= 0:
                     return self._labels[position]
             best = self._rank(context, 1, mask)
@@ -104,10 +99,13 @@ class PerArm(Learner):
         """Learn from one context or a batch, with the label of each one's arm. Bad input changes nothing."""
         with self._lock:
             status = -1
-            plain = type(context) is np.ndarray and context.dtype is FLOAT64 and context.shape == (self.dim,)
-            if plain and weight is None and type(reward) in NUMBERS and abs(reward) < 1e30:
-                update = self._quick.get("try_update") or self._entry("try_update", *_UPDATE_TYPES)
-                status = update(context, self._position(arm), reward, 1.0)
+            if weight is None and type(reward) in NUMBERS and is_plain_vector(context, self.dim):
+                if self._quick_update is None:
+                    self._quick_update = entry(self.state, Arms.try_update, ANY_VECTOR, INTEGER, REAL)
+                try:
+                    status = self._quick_update(context, self._position(arm), reward)
+                except OverflowError:
+                    status = -1
             if status < 0:
                 status = self._update_rows(context, arm, reward, weight)
             if status:
@@ -164,10 +162,6 @@ class PerArm(Learner):
         except (KeyError, TypeError):
             raise ValueError(f"arm {label!r}{'' if row is None else f' in row {row}'} is not among the arms") from None
 
-    def _entry(self, method: str, *argument_types: Any) -> Any:
-        entry = unchecked_entry(getattr(Arms, method), self.state._numba_type_, *argument_types)
-        return self._quick.setdefault(method, functools.partial(entry, int(self.state)))
-
     def _blank_table(self, given: Array, columns: int, dtype: Any) -> tuple[Array, Array]:
         contexts = given.reshape(-1, self.dim)
         check.require_memory(8 * len(contexts) * columns, "a result for each context and arm")
@@ -220,7 +214,6 @@ class PerArm(Learner):
         }
 
 
-_UPDATE_TYPES = (ANY_VECTOR, types.int64, types.float64, types.float64)
 _leaders = functools.lru_cache(maxsize=8)(Leaders)
 
 

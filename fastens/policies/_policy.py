@@ -6,16 +6,15 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from numba import types
 
 from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import unchecked_entry
+from fastens._checks import FLOAT64, Array, is_plain_vector
+from fastens._state import ANY_VECTOR, C_MATRIX, REAL, entry
 from fastens.actions._base import ActionSet
 from fastens.actions._finite import FiniteActions, Unprepared
 from fastens.policies._agent import Agent
 from fastens.policies._batch import Batch
-from fastens.policies._learner import ANY_VECTOR, FLOAT64, MONTE_CARLO_DRAWS, NUMBERS, Learner
+from fastens.policies._learner import MONTE_CARLO_DRAWS, NUMBERS, Learner
 from fastens.policies._model import Model
 from fastens.policies._ridge import SOLVERS, Ridge
 from fastens.policies._scale import ConfidenceScale, Scale, checked_scale
@@ -99,8 +98,8 @@ class Policy(Learner):
         with self._lock:
             if mask is None and size is None:
                 if actions is self._catalogue and actions is not None:
-                    return self._quick["pick"]()
-                if self._is_plain(actions) and (index := self._entry("try_select", _C_MATRIX)(actions)) >= 0:
+                    return self._quick_select()
+                if self._is_plain(actions) and (index := entry(self.state, Agent.try_select, C_MATRIX)(actions)) >= 0:
                     return index
             count = 1 if size is None else check.integer(size, "size", low=0)
             actions, names = self._action_set(actions, finite_for=None if mask is None else "mask")
@@ -140,16 +139,16 @@ class Policy(Learner):
         Bad input in any row changes nothing.
         """
         with self._lock:
-            if type(x) is np.ndarray and x.dtype is FLOAT64 and x.shape == (self.dim,) and type(reward) in NUMBERS:
-                update = self._quick.get("try_update") or self._entry("try_update", ANY_VECTOR, _REAL, _REAL)
+            if weight is None and type(reward) in NUMBERS and is_plain_vector(x, self.dim):
+                if self._quick_update is None:
+                    self._quick_update = entry(self.state, Agent.try_update, ANY_VECTOR, REAL)
                 try:
-                    status = update(x, reward, 1.0) if weight is None else -1
+                    status = self._quick_update(x, reward)
                 except OverflowError:
                     status = -1
-                if status == 0:
-                    return
                 if status > 0:
                     self._note_unsafe()
+                if status >= 0:
                     return
             if self._update_rows(x, reward, weight):
                 self._note_unsafe()
@@ -207,19 +206,12 @@ class Policy(Learner):
             return False
         return actions.shape[1] == self.dim and len(actions) > 0 and actions.flags.c_contiguous
 
-    def _entry(self, method: str, *argument_types: Any) -> Any:
-        if method not in self._quick:
-            entry = unchecked_entry(getattr(Agent, method), self.state._numba_type_, *argument_types)
-            self._quick[method] = functools.partial(entry, int(self.state))
-        return self._quick[method]
-
     def _bind(self, actions: FiniteActions) -> Any:
         """Keep a search of this catalogue, so that selecting from it again is one compiled call."""
         search = actions._chooser()
         self._prepare(self.state, actions)
-        pick = functools.partial(self._entry("_pick", search._numba_type_), int(search))
-        vars(pick)["search"] = search  # keeps its memory alive
-        self._quick["pick"], self._catalogue = pick, actions
+        pick = functools.partial(entry(self.state, Agent._pick, search._numba_type_), int(search))
+        self._catalogue, self._search, self._quick_select = actions, search, pick
         return pick
 
     def _action_set(self, actions: Any, *, finite_for: str | None) -> tuple[Any, check.Names]:
@@ -277,8 +269,6 @@ class Policy(Learner):
         return {"policy": self.name, "dim": self.dim, "options": options}
 
 
-_REAL = types.float64
-_C_MATRIX = types.Array(types.float64, 2, "C", readonly=True)
 _batch = functools.lru_cache(maxsize=4)(Batch)
 
 

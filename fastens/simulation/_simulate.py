@@ -1,6 +1,7 @@
 """`simulate`: many seeded runs of one policy."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -101,10 +102,14 @@ def progress_bar(total: int, shown: bool) -> Iterator[Callable[[int], object] | 
     if not shown or sys.stderr is None:
         yield None
         return
-    from tqdm import tqdm
+    with contextlib.ExitStack() as stack:
 
-    interval = 0.2 if sys.stderr.isatty() else 2.0
-    with tqdm(
-        total=total, unit=" steps", unit_scale=True, delay=1.5, mininterval=interval, miniters=0, leave=False
-    ) as bar:
-        yield bar.update
+        @functools.cache
+        def bar() -> Any:
+            """Made at the first report, so that its rate leaves out compilation."""
+            from tqdm import tqdm
+
+            pace = {"delay": 1.5, "mininterval": 0.2 if sys.stderr.isatty() else 2.0, "miniters": 0}
+            return stack.enter_context(tqdm(total=total, unit=" steps", unit_scale=True, leave=False, **pace))
+
+        yield lambda steps: bar().update(steps)
