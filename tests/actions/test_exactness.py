@@ -113,8 +113,9 @@ def test_long_rows_do_not_overflow_the_integer_sums(rng, dim):
 
 def rows_charged(catalogue, k):
     """The rows that the shortlist counts as read; a query that it cannot settle adds the whole catalogue."""
-    with catalogue._search(k) as search:
-        return search.shortlist.spent
+    search = catalogue._take(k)
+    catalogue._give_back(k, search)
+    return search.shortlist.spent
 
 
 def play_clustered(rng, features, *, k, share, spread, rounds=60):
