@@ -136,7 +136,7 @@ def play_clustered(rng, features, *, k, share, spread, rounds=60):
         ("sphere", 3, np.float64, 1, None),
         ("sphere", 6, np.float32, 3, None),
         ("duplicates", 4, np.float64, 2, 0.5),
-        ("gaussian", 1, np.float64, 1, 0.5),
+        ("gaussian", 2, np.float64, 1, 0.5),
         ("spread columns", 5, np.float64, 1, None),
     ],
 )

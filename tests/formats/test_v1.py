@@ -1,0 +1,42 @@
+"""Files of format version 1, which every release must open. Never write these samples again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastens as fe
+
+FOLDER = Path(__file__).parent / "v1"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+X, Y, QUERIES = (np.array(EXPECTED["data"][name]) for name in ("X", "y", "queries"))
+
+
+@pytest.mark.parametrize("name", [name for name, values in EXPECTED.items() if "later" in values])
+def test_a_policy_continues(name):
+    policy, expected = fe.load(FOLDER / f"{name}.fastens"), EXPECTED[name]
+    assert (type(policy).__name__, policy.steps, policy.options["regularization"]) == (expected["repr"], 75, 0.5)
+    assert_allclose(policy.predict(QUERIES), expected["predict"], rtol=1e-10)
+    assert_allclose(policy.width(QUERIES), expected["width"], rtol=1e-10)
+    assert policy.select(QUERIES, size=12).tolist() == expected["select"]
+    assert_allclose(policy.sample(), expected["sample"], rtol=1e-9)
+    policy.update(X, -Y)
+    assert_allclose(policy.sample(), expected["later"], atol=1e-9)
+
+
+def test_per_arm_continues():
+    policy, expected = fe.load(FOLDER / "per-arm.fastens"), EXPECTED["per-arm"]
+    assert policy.arms == ["a", 2, ("c", None)]
+    assert_allclose(policy.predict(QUERIES), expected["predict"], rtol=1e-10)
+    assert [policy.arms.index(arm) for arm in policy.select(np.tile(QUERIES, (3, 1)))] == expected["select"]
+
+
+def test_results_open():
+    comparison = fe.load(FOLDER / "comparison.fastens")
+    assert list(comparison) == ["a", "b"]
+    for result in (comparison["b"], fe.load(FOLDER / "result.fastens")):
+        assert (result.name, result.steps.tolist()) == ("b", [3, 6, 9])
+        tables = {"regret": result.regret, "reward": result.reward, **result.diagnostics}
+        assert {name: table.tolist() for name, table in tables.items()} == EXPECTED["result"]
