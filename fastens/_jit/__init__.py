@@ -12,7 +12,7 @@ import numba
 from numba.core import types
 from numba.core.registry import CPUDispatcher
 from numba.core.typing import templates
-from numba.extending import lower_builtin
+from numba.extending import NativeValue, lower_builtin, models, register_model, unbox
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -53,6 +53,14 @@ def target_has(feature: str, context: Any) -> bool:
     return _HAS_PRIVATE_API and f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
 
 
+class _KernelType(types.Function):
+    """The type names the function, so a kernel that is passed as an argument needs no value."""
+
+
+register_model(_KernelType)(models.OpaqueModel)
+unbox(_KernelType)(lambda kind, kernel, c: NativeValue(c.context.get_dummy_value()))
+
+
 class _Kernel(CPUDispatcher):
     """From Python, an entry point like any other. From compiled code, a call to IR that is not yet optimised."""
 
@@ -60,7 +68,7 @@ class _Kernel(CPUDispatcher):
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        return types.Function(call_template(self))
+        return _KernelType(call_template(self))
 
 
 def _kernel(function: Any, *, inline: bool = False, rarely: bool = False, allocates: bool = False) -> Any:

@@ -24,7 +24,7 @@ _LARGEST_CODE = 64
 _WEIGHT_OFFSET = 128  # the instruction wants one side unsigned
 _ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to an integer
 _AHEAD = 1024  # how far ahead of the scan codes are fetched
-_CROWDED = 16  # with more survivors than this, scoring the whole block is quicker
+_CROWDED = 8  # with more survivors than this, scoring the whole block is quicker
 
 
 @inlined

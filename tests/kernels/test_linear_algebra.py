@@ -116,3 +116,8 @@ def test_compiled_callers_get_the_same_bits(rng):
 def test_wrong_shapes_are_refused(kernel, shapes):
     with pytest.raises(ValueError, match=f"{kernel.__name__} needs"):
         kernel(*map(np.ones, shapes))
+
+
+def test_a_kernel_can_be_an_argument_of_compiled_code():
+    apply = numba.njit(lambda kernel, features, theta: kernel(features, theta))
+    assert apply(kernels.argmax, np.eye(3), np.array([0.0, 2.0, 1.0])) == 1
