@@ -71,11 +71,18 @@ def _get(context: Any, builder: Any, state_type: StateType, state: Any, name: st
     slot, kind, shared = state_type.fields[name]
     if isinstance(kind, types.Number):
         return builder.load(_slot(builder, state, slot, context.get_data_type(kind)))
-    location = builder.load(_slot(builder, state, slot))
+
+    def layout(offset: int) -> Any:
+        word = builder.load(_slot(builder, state, slot + offset))
+        if not shared:  # so that no store makes the optimiser load it again
+            word.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return word
+
+    location = layout(0)
     address = builder.inttoptr(location, state.type) if shared else builder.gep(state, [location])
     if isinstance(kind, StateType):
         return address
-    shape = [builder.load(_slot(builder, state, slot + 1 + axis)) for axis in range(kind.ndim)]
+    shape = [layout(1 + axis) for axis in range(kind.ndim)]
     item = context.get_data_type(kind.dtype)
     strides = [_WORD(context.get_abi_sizeof(item))]
     for length in reversed(shape[1:]):

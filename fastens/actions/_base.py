@@ -28,8 +28,8 @@ class Chooser(State):
         super().__init__(index=0, chosen=np.zeros(padded(dim)), **fields)
 
     @inlined
-    def advance(self) -> bool:
-        """Do a part of the work, if any is left."""
+    def advance(self, partner: Any) -> bool:
+        """Do a part of the work for this chooser and another on the same set. True if any is left."""
         return False
 
     @inlined
@@ -69,8 +69,8 @@ def answer_all(asker: Any, choosers: Any, count: int, stride: int, out: Array) -
         busy = group > 1
         while busy:
             busy = False
-            for i in range(group):
-                busy |= sibling(choosers, i * stride).advance()
+            for i in range(1, group, 2):
+                busy |= sibling(choosers, (i - 1) * stride).advance(sibling(choosers, i * stride))
         for i in range(group):
             sibling(choosers, i * stride).answer()
             sibling(choosers, i * stride).report(out[start + i])

@@ -13,13 +13,13 @@ from fastens._checks import Array, is_plain_vector
 from fastens._jit import compiled
 from fastens._state import ANY_VECTOR, REAL, entry, memory, rows, stack
 from fastens.actions._base import ActionSet, Queries, answer_all
+from fastens.actions._codes import BLOCK
 from fastens.actions._leaders import NO_MASK
 from fastens.actions._scan import Rows
-from fastens.actions._screen import BLOCK, MAX_DIM, Screen
+from fastens.actions._screen import Screen
 from fastens.actions._search import Search
 from fastens.kernels._simd import padded
 
-_SCREEN_FROM = 64  # rows; below this, preparing the query costs more than the screen saves
 _SHARE_FROM = 2**19  # bytes of codes; below this they stay in the cache between passes anyway
 _GROUP = 16
 _tokens = itertools.count(1)
@@ -53,8 +53,7 @@ class FiniteActions(ActionSet):
         self._features = array.view()
         self._features.flags.writeable = False
         self.dim = array.shape[1]
-        screened = len(array) >= _SCREEN_FROM and 2 <= self.dim <= MAX_DIM
-        self._screen = Screen(array) if screened else None
+        self._screen = Screen(array)
         self._lockstep = _GROUP if array.size >= _SHARE_FROM else 1
         self._token = next(_tokens)
         self._blanks: dict[bool, Search] = {}  # copying one is far quicker than building one
@@ -188,7 +187,7 @@ class FiniteActions(ActionSet):
 class Unprepared(FiniteActions):
     """Checked float64 rows that serve one call, so are neither copied nor screened."""
 
-    _screen = _names = None
+    _names = None
 
     def __init__(self, features: Array) -> None:
         self._features, self.dim = features, features.shape[1]

@@ -1,16 +1,18 @@
 """Float64 scoring of a catalogue's rows. It alone decides a search; other strategies only skip rows."""
 
 import numpy as np
+from numba import uint64
 
 from fastens._checks import Array
 from fastens._jit import compiled, inlined
 from fastens._state import State, shared
 from fastens._state_type import borrow
 from fastens.actions._leaders import Leaders
+from fastens.kernels import _simd as simd
 from fastens.kernels._products import copy_row, row_dot, score_rows
-from fastens.kernels._simd import padded
 
 CHUNK = 256
+_CROWDED = 8  # with more rows than this among 64, scoring them all is quicker
 
 
 class Rows(State):
@@ -42,6 +44,14 @@ class Rows(State):
     def score_one(self, index: int, query: Array) -> float:
         return row_dot(self.singles, index, query) if len(self.singles) else row_dot(self.doubles, index, query)
 
+    @inlined
+    def prefetch(self, index: int) -> None:
+        for column in range(0, self.doubles.shape[1], 8):
+            if len(self.singles):
+                simd.prefetch(self.singles, (index, column))
+            else:
+                simd.prefetch(self.doubles, (index, column))
+
     @compiled
     def read(self, index: int, out: Array) -> None:
         if len(self.singles):
@@ -59,7 +69,7 @@ class Scan(State):
     leaders: Leaders
 
     def __init__(self, features: Array, size: int) -> None:
-        query = np.zeros(padded(features.shape[1]))
+        query = np.zeros(simd.padded(features.shape[1]))
         super().__init__(rows=Rows(features), leaders=Leaders(size), query=query, scores=np.zeros(CHUNK))
 
     @compiled
@@ -73,3 +83,13 @@ class Scan(State):
     def offer_row(self, index: int) -> None:
         if self.leaders.allows(index):
             self.leaders.offer(self.rows.score_one(index, self.query), index)
+
+    @inlined
+    def offer_bits(self, bits: int, first: int, stop: int) -> None:
+        """Offer at least the rows before `stop` that the 64 bits mark, counting from `first`."""
+        if simd.count_bits(bits) > _CROWDED and first + simd.lowest_bit(bits) < stop - 1:
+            self.offer_range(first, min(first + 64, stop))
+            return
+        while bits and first + simd.lowest_bit(bits) < stop:
+            self.offer_row(first + simd.lowest_bit(bits))
+            bits &= bits - uint64(1)

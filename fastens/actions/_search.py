@@ -1,4 +1,4 @@
-"""One caller's search of a finite set: by shortlist, by screen or by plain scan, with the same result."""
+"""One caller's search of a finite set: by whichever strategy is quickest, with the same result."""
 
 import math
 from typing import Any
@@ -9,13 +9,14 @@ from fastens._checks import Array
 from fastens._jit import compiled, inlined
 from fastens._state import shared
 from fastens.actions._base import Chooser
+from fastens.actions._codes import BLOCK, Probe
 from fastens.actions._scan import Scan
-from fastens.actions._screen import BLOCK, Probe, Screen
+from fastens.actions._screen import Screen
 from fastens.actions._shortlist import SHARE, Shortlist
 from fastens.kernels._products import copy_vector, is_within, rescale
 from fastens.kernels._simd import padded
 
-_TILE_BYTES = 16384  # stays in the first-level cache while every search of a group reads it
+_TILE_BYTES = 24576  # stays in the first-level cache while every search of a group reads it
 _SHORTLIST_FROM = 4096
 
 
@@ -29,6 +30,10 @@ class Search(Chooser):
     last: int
     position: int
     screened: int
+    distrust: int  # how many more queries skip the coarse copy, since it last ruled out too little
+    tops: Array
+    survivors: Array
+    rough: Array
     tile: int
 
     def __init__(
@@ -41,7 +46,8 @@ class Search(Chooser):
         shortlist: bool = False,
     ) -> None:
         count, dim = features.shape
-        listed = shortlist and screen is not None and count >= _SHORTLIST_FROM
+        screen = screen or Screen(np.zeros((0, dim)))
+        listed = shortlist and screen.codes.count >= _SHORTLIST_FROM
         super().__init__(
             dim,
             token=token,
@@ -49,8 +55,12 @@ class Search(Chooser):
             last=count,
             position=0,
             screened=0,
+            distrust=0,
+            tops=np.zeros(len(screen.coarse.gains), np.int16),
+            survivors=np.zeros(len(screen.coarse.gains), np.int64),
+            rough=np.zeros(screen.columns.blocks.size // dim, np.float32),
             tile=BLOCK * max(1, _TILE_BYTES // (BLOCK * (padded(dim) + 2))),
-            screen=shared(screen or Screen(np.zeros((0, dim)))),
+            screen=shared(screen),
             scan=Scan(features, size),
             probe=Probe(dim),
             shortlist=Shortlist(features, count // SHARE if listed else 0),
@@ -72,8 +82,11 @@ class Search(Chooser):
         rescale(scan.query, 1.0, theta)
         scan.leaders.clear(key, -math.inf)
         self.position = self.first
-        self.screened = screen.codes.count > 0 and self.probe.aim(theta, screen.frame, screen.codes.norm)
-        if self.screened:
+        self.screened = screen.codes.count > 0 and self.probe.aim(theta, screen.frame, screen.weight_limit)
+        if self.rough.size and scan.leaders.size == 1 and scan.leaders.mask.size == 0:
+            if screen.columns.sift(scan, theta, self.rough):
+                self.position = self.last
+        elif self.screened:
             if scan.leaders.size == 1 and self.first <= self.index < self.last and scan.leaders.allows(self.index):
                 scan.leaders.floor = scan.rows.score_one(self.index, theta)  # the last winner is hard to beat
             if self.shortlist.work.size and self.shortlist.settle(screen, self.probe, scan):
@@ -98,25 +111,48 @@ class Search(Chooser):
         self.position, self.screened = self.last, 0
 
     @compiled
-    def _read_to(self, stop: int) -> None:
+    def _read(self, start: int, stop: int) -> None:
         if self.screened:
-            self.screen.codes.sift(self.probe, self.scan, self.screen.in_order, self.position, stop)
+            self.screen.codes.sift(self.probe, self.scan, self.screen.in_order, start, stop)
         else:
-            self.scan.offer_range(self.position, stop)
-        self.position = stop
+            self.scan.offer_range(start, stop)
 
     @inlined
-    def advance(self) -> bool:
-        if self.position == self.last:
-            return False
-        self._read_to(min(self.position + self.tile, self.last))
-        return True
+    def _read_rest(self) -> None:
+        scan, start, self.position = self.scan, self.position, self.last
+        # The coarse search offers some rows twice, which only a single leader ignores.
+        if self.screened and self.tops.size and scan.leaders.size == 1:
+            if self.distrust > 0:
+                self.distrust -= 1
+            elif self.screen.coarse.settle(self.probe, scan, start, self.last, self.tops, self.survivors):
+                return
+            else:
+                self.distrust = 16
+        self._read(start, self.last)
+
+    @inlined
+    def _read_tile(self) -> None:
+        if self.position < self.last:
+            start, self.position = self.position, min(self.position + self.tile, self.last)
+            self._read(start, self.position)
+
+    @compiled
+    def advance(self, partner: Any) -> bool:
+        start, stop = self.position, min(self.position + self.tile, self.last)
+        if start < stop and start == partner.position and self.screened and partner.screened:
+            probes, scans = (self.probe, partner.probe), (self.scan, partner.scan)
+            self.screen.codes.sift_two(probes, scans, self.screen.in_order, start, stop)
+            self.position = partner.position = stop
+        else:
+            self._read_tile()
+            partner._read_tile()
+        return min(self.position, partner.position) < self.last
 
     @compiled
     def answer(self) -> None:
         leaders = self.scan.leaders
         if self.position < self.last:
-            self._read_to(self.last)
+            self._read_rest()
         if self.screened and self.shortlist.work.size:
             self.shortlist.remember(self.probe, leaders.floor)
         if leaders.size > 1:

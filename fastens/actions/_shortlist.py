@@ -7,8 +7,9 @@ import numpy as np
 from fastens._checks import Array
 from fastens._jit import inlined, outlined
 from fastens._state import State
+from fastens.actions._codes import BLOCK, Codes, Probe
 from fastens.actions._scan import Scan
-from fastens.actions._screen import BLOCK, Codes, Probe, Screen
+from fastens.actions._screen import Screen
 from fastens.kernels._products import combine, dot, rescale
 from fastens.kernels._simd import padded
 
@@ -58,7 +59,7 @@ class Shortlist(State):
         if self.spent > _PATIENCE * total:
             self._rebuild(screen)
         count, place = self.codes.count, 0
-        cosine = dot(self.anchor.direction, probe.direction)
+        cosine = dot(self.anchor.direction, probe.direction) / (self.anchor.length * probe.length)
         while place < count:
             stop = min(count, place + BLOCK * (1 + place // (2 * BLOCK)))
             self.codes.sift(probe, scan, leaders.indices, place, stop)
@@ -74,7 +75,7 @@ class Shortlist(State):
     @inlined
     def remember(self, probe: Probe, floor: float) -> None:
         rescale(self.mean_direction, _MEMORY, self.mean_direction)
-        combine(self.mean_direction, 1.0 - _MEMORY, probe.direction, self.mean_direction)
+        combine(self.mean_direction, (1.0 - _MEMORY) / probe.length, probe.direction, self.mean_direction)
         self.mean_level = _MEMORY * self.mean_level + (1.0 - _MEMORY) * max(probe.least_level(floor), 0.0)
 
     @outlined
@@ -85,7 +86,7 @@ class Shortlist(State):
         self.spent = self.codes.count = 0
         for j in range(frame.dim):
             ranking.query[j] = self.mean_direction[j] * frame.inverse_spread[j]
-        if not anchor.aim(ranking.query, frame, screen.codes.norm):
+        if not anchor.aim(ranking.query, frame, screen.weight_limit):
             return
         leaders.size = 3 * _SAMPLE // (4 * SHARE)
         leaders.clear(0, -math.inf)

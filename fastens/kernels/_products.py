@@ -43,23 +43,29 @@ def last_part(vector: Array, length: int) -> Any:
 
 
 @inlined
-def four_dots(matrix: Array, rows: tuple[int, int, int, int], vector: Array, last: Any, first_column: int) -> Any:
-    """The products of four rows with `vector`, whose `last_part` is `last`."""
-    whole = (matrix.shape[1] - 1) & -4
+def partial_dots(matrix: Array, rows: tuple[int, int, int, int], vector: Array, start: int, stop: int) -> Any:
+    """For each of four rows, the lanes of its product with `vector` over the columns from `start` to `stop`."""
     a = b = c = d = zero = simd.splat(0.0, 4)
-    j = first_column
-    while j < whole:
+    j = start
+    while j < stop:
         part = simd.load(zero, vector, j)
         a = simd.multiply_add(simd.load(zero, matrix, (rows[0], j)), part, a)
         b = simd.multiply_add(simd.load(zero, matrix, (rows[1], j)), part, b)
         c = simd.multiply_add(simd.load(zero, matrix, (rows[2], j)), part, c)
         d = simd.multiply_add(simd.load(zero, matrix, (rows[3], j)), part, d)
         j += 4
-    rest = matrix.shape[1] - whole
-    a = simd.multiply_add(simd.load_first(zero, matrix, (rows[0], whole), rest), last, a)
-    b = simd.multiply_add(simd.load_first(zero, matrix, (rows[1], whole), rest), last, b)
-    c = simd.multiply_add(simd.load_first(zero, matrix, (rows[2], whole), rest), last, c)
-    d = simd.multiply_add(simd.load_first(zero, matrix, (rows[3], whole), rest), last, d)
+    return a, b, c, d
+
+
+@inlined
+def four_dots(matrix: Array, rows: tuple[int, int, int, int], vector: Array, last: Any) -> Any:
+    """The products of four rows with `vector`, whose `last_part` is `last`."""
+    whole = (matrix.shape[1] - 1) & -4
+    rest, (a, b, c, d) = matrix.shape[1] - whole, partial_dots(matrix, rows, vector, 0, whole)
+    a = simd.multiply_add(simd.load_first(a, matrix, (rows[0], whole), rest), last, a)
+    b = simd.multiply_add(simd.load_first(b, matrix, (rows[1], whole), rest), last, b)
+    c = simd.multiply_add(simd.load_first(c, matrix, (rows[2], whole), rest), last, c)
+    d = simd.multiply_add(simd.load_first(d, matrix, (rows[3], whole), rest), last, d)
     return simd.totals(a, b, c, d)
 
 
@@ -75,16 +81,24 @@ def score_rows(matrix: Array, start: int, stop: int, vector: Array, out: Array) 
     top, last = simd.splat(-math.inf, 4), last_part(vector, matrix.shape[1])
     row = start
     while row + 4 <= stop:
-        scores = four_dots(matrix, (row, row + 1, row + 2, row + 3), vector, last, 0)
+        scores = four_dots(matrix, (row, row + 1, row + 2, row + 3), vector, last)
         simd.store(out, row - start, scores)
         top = simd.maximum(scores, top)
         row += 4
     if row < stop:
-        scores = four_dots(matrix, four_from(row, stop), vector, last, 0)
+        scores = four_dots(matrix, four_from(row, stop), vector, last)
         top = simd.maximum(scores, top)
         for rest in range(stop - row):
             out[row - start + rest] = simd.lane(scores, rest)
     return simd.largest(top)
+
+
+@inlined
+def multiply(matrix: Array, vector: Array, out: Array) -> None:
+    """out = matrix @ vector, for a padded square matrix."""
+    for row in range(0, len(matrix), 4):
+        a, b, c, d = partial_dots(matrix, (row, row + 1, row + 2, row + 3), vector, 0, len(matrix))
+        simd.store(out, row, simd.totals(a, b, c, d))
 
 
 @inlined

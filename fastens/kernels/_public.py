@@ -63,7 +63,7 @@ def argmax(features: Array, theta: Array) -> int:
         raise ValueError("argmax needs features of shape (K, d) and theta of length d, with K, d ≥ 1")
     best, top, last = 0, -math.inf, last_part(theta, dim)
     for row in range(0, count, 4):
-        scores = four_dots(features, four_from(row, count), theta, last, 0)
+        scores = four_dots(features, four_from(row, count), theta, last)
         if simd.lanes_at_least(scores, top) != uint64(0):
             for offset in range(4):
                 if simd.lane(scores, offset) > top:

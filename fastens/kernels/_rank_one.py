@@ -9,7 +9,7 @@ from typing import Any
 from fastens._checks import Array
 from fastens._jit import compiled, inlined, outlined
 from fastens.kernels import _simd as simd
-from fastens.kernels._products import combine, four_dots, last_part, rescale, score_rows
+from fastens.kernels._products import combine, multiply, partial_dots, rescale, score_rows
 
 
 @inlined
@@ -26,7 +26,10 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
     """
     dim = len(inverse)
     whole, zero = dim & -4, simd.splat(0.0, 4)
-    score_rows(inverse, 0, dim, x, work)
+    if whole == dim:
+        multiply(inverse, x, work)
+    else:
+        score_rows(inverse, 0, dim, x, work)
     total = zero
     for j in range(0, whole, 4):
         total = simd.multiply_add(simd.load(zero, x, j), simd.load(zero, work, j), total)
@@ -41,7 +44,7 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
         work[j] *= shrink
     # Backwards, to start on the rows that the product left in the cache.
     for i in range(whole - 4, -1, -4):
-        a, b, c, d = work[i], work[i + 1], work[i + 2], work[i + 3]
+        a, b, c, d = simd.item(work, i), simd.item(work, i + 1), simd.item(work, i + 2), simd.item(work, i + 3)
         for j in range(0, whole, 4):
             _subtract_multiple(inverse, i, a, work, j, zero)
             _subtract_multiple(inverse, i + 1, b, work, j, zero)
@@ -107,15 +110,13 @@ def solve_lower(unit: Array, x: Array) -> None:
 @outlined
 def solve_upper(unit: Array, x: Array) -> None:
     """x = U⁻¹x, for padded sizes."""
-    last = simd.splat(0.0, 4)  # nothing is known while the last four are being solved
     for i in range(len(unit) - 4, -1, -4):
-        known = four_dots(unit, (i, i + 1, i + 2, i + 3), x, last, i + 4)
+        known = simd.totals(*partial_dots(unit, (i, i + 1, i + 2, i + 3), x, i + 4, len(unit)))
         d = x[i + 3] - simd.lane(known, 3)
         c = x[i + 2] - simd.lane(known, 2) - d * unit[i + 2, i + 3]
         b = x[i + 1] - simd.lane(known, 1) - d * unit[i + 1, i + 3] - c * unit[i + 1, i + 2]
         a = x[i] - simd.lane(known, 0) - d * unit[i, i + 3] - c * unit[i, i + 2] - b * unit[i, i + 1]
         simd.store(x, i, simd.pack(a, b, c, d))
-        last = last_part(x, len(unit))
 
 
 @outlined

@@ -68,18 +68,29 @@ def _lanewise(operation: Callable[..., Any], arity: int = 2) -> Any:
 
 
 def _is_float(vector: Any) -> bool:
-    return isinstance(vector.type.element, ir.DoubleType)
+    return not isinstance(getattr(vector.type, "element", vector.type), ir.IntType)
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def operation(builder: Any, *operands: Any) -> Any:
+        kind = operands[0].type
+        return _call(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, [*operands])
+
+    return operation
 
 
 def _larger(builder: Any, x: Any, y: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
+    return builder.select((builder.fcmp_ordered if _is_float(x) else builder.icmp_signed)(">", x, y), x, y)
 
 
 def _reduction(operation: Callable[..., Any]) -> Any:
-    """An intrinsic that folds four lanes as (v0 ∘ v1) ∘ (v2 ∘ v3)."""
+    """An intrinsic that folds halves down to four lanes, and those as (v0 ∘ v1) ∘ (v2 ∘ v3)."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pairs = operation(builder, args[0], _shuffle(builder, args[0], args[0], [1, 0, 3, 2]))
+        (lanes,) = args
+        while (half := lanes.type.count // 2) >= 4:
+            lanes = operation(builder, *(_shuffle(builder, lanes, lanes, [*range(i, i + half)]) for i in (0, half)))
+        pairs = operation(builder, lanes, _shuffle(builder, lanes, lanes, [1, 0, 3, 2]))
         return operation(builder, *(builder.extract_element(pairs, _I32(index)) for index in (0, 2)))
 
     return intrinsic(lambda _, vector: (vector.dtype(vector), generate))
@@ -90,12 +101,13 @@ largest = _reduction(_larger)
 add = _lanewise(lambda b, x, y: b.fadd(x, y) if _is_float(x) else b.add(x, y))
 multiply = _lanewise(lambda b, x, y: b.fmul(x, y))
 divide = _lanewise(lambda b, x, y: b.fdiv(x, y))
-absolute = _lanewise(lambda b, x: _call(b, f"llvm.fabs.v{x.type.count}f64", x.type, [x]), 1)
-sqrt = _lanewise(lambda b, x: _call(b, f"llvm.sqrt.v{x.type.count}f64", x.type, [x]), 1)
+absolute = _lanewise(_llvm("fabs"), 1)
+sqrt = _lanewise(_llvm("sqrt"), 1)
 maximum = _lanewise(_larger)
 minimum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
-multiply_add = _lanewise(lambda b, *xyz: _call(b, f"llvm.fmuladd.v{xyz[0].type.count}f64", xyz[0].type, [*xyz]), 3)
+multiply_add = _lanewise(_llvm("fmuladd"), 3)
 where_above = _lanewise(lambda b, x, y, z: b.select(b.fcmp_ordered(">", x, y), z, _filled(z, 0.0)), 3)
+both = _lanewise(lambda b, x, y: b.and_(x, y))
 xor = _lanewise(lambda b, x, y: b.xor(x, y))
 shift_left = _lanewise(lambda b, x, y: b.shl(x, y))
 shift_right = _lanewise(lambda b, x, y: b.lshr(x, y))
@@ -288,42 +300,48 @@ def doubled_byte_pairs(_: Any, values: Any) -> Any:
     return signature(Vector(types.int32, 2), values), generate
 
 
-@intrinsic
-def add_pair_products(_: Any, sums: Any, codes: Any, pair: Any) -> Any:
-    """To each int16 lane add its two signed code bytes times the two unsigned bytes of `pair`, wrapping.
+def _byte_products(*, signed_codes: bool) -> Any:
+    """An intrinsic that adds to each int16 lane its two code bytes times two weights, wrapping.
 
-    `pair` holds its bytes twice, so that a load alone broadcasts it. Codes must lie within ±64.
+    The weights come as an int32 that holds their bytes twice, so that a load alone broadcasts it.
+    Signed codes, within ±64, take unsigned weights; unsigned codes, below 16, take signed ones.
     """
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        total, packed, weights = args
-        if target_has("avx2", context):
-            bytes_type = ir.VectorType(ir.IntType(8), 32)
-            weights = builder.bitcast(_splat(builder, weights, 8), bytes_type)
-            parts = []
-            for start in range(0, sums.count, 16):
-                part = _shuffle(builder, packed, packed, list(range(start, start + 16)))
-                operands = [weights, builder.bitcast(part, bytes_type)]
-                parts.append(_call(builder, "llvm.x86.avx2.pmadd.ub.sw", part.type, operands))
-            while len(parts) > 1:
-                both = list(range(2 * parts[0].type.count))
-                parts = [_shuffle(builder, parts[i], parts[i + 1], both) for i in range(0, len(parts), 2)]
-            return builder.add(total, parts[0])
-        weights, eight = _splat(builder, builder.trunc(weights, ir.IntType(16)), sums.count), _filled(total, 8)
-        first = builder.mul(builder.and_(weights, _filled(total, 255)), builder.ashr(builder.shl(packed, eight), eight))
-        second = builder.mul(builder.lshr(weights, eight), builder.ashr(packed, eight))
-        return builder.add(total, builder.add(first, second))
+        total, codes, pair = args
+        count = total.type.count
+        weights = builder.bitcast(_splat(builder, pair, count // 2), total.type)
+        unsigned, signed = (weights, codes) if signed_codes else (codes, weights)
+        if not target_has("avx2", context):
+            eight = _filled(total, 8)
+            low = builder.mul(
+                builder.and_(unsigned, _filled(total, 255)), builder.ashr(builder.shl(signed, eight), eight)
+            )
+            high = builder.mul(builder.lshr(unsigned, eight), builder.ashr(signed, eight))
+            return builder.add(total, builder.add(low, high))
+        parts = []
+        for start in range(0, count, 16):
+            words = [_shuffle(builder, side, side, list(range(start, start + 16))) for side in (unsigned, signed)]
+            operands = [builder.bitcast(side, ir.VectorType(ir.IntType(8), 32)) for side in words]
+            parts.append(_call(builder, "llvm.x86.avx2.pmadd.ub.sw", words[0].type, operands))
+        while len(parts) > 1:
+            lanes = list(range(2 * parts[0].type.count))
+            parts = [_shuffle(builder, parts[i], parts[i + 1], lanes) for i in range(0, len(parts), 2)]
+        return builder.add(total, parts[0])
 
-    return signature(sums, sums, codes, types.int32), generate
+    return intrinsic(lambda _, sums, codes, pair: (signature(sums, sums, codes, types.int32), generate))
+
+
+add_pair_products = _byte_products(signed_codes=True)
+add_nibble_products = _byte_products(signed_codes=False)
 
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to fetch a cache line. The index may lie outside the array."""
+    """Start to fetch the cache line of one element."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        address = builder.bitcast(_pointer(context, builder, array, args[0], args[1]), cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(3), _I32(1)])
 
-    return types.void(array, types.int64), generate
+    return types.void(array, _index_type(array)), generate

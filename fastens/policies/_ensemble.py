@@ -59,21 +59,21 @@ class Ensemble(Model):
     def variants(self) -> int:
         return self.signs * self.size()
 
-    @compiled
-    def _deviation(self, variant: int, out: Array) -> None:
+    @inlined
+    def _read(self, variant: int, out: Array) -> float:
+        """Returns the factor, with its sign, that makes `out` the deviation."""
         size = self.size()
         negative = variant >= size
-        factor = self.members.read(variant - size * negative, self.ridge, out)
-        rescale(out, factor * (1.0 - 2.0 * negative), out)
+        return self.members.read(variant - size * negative, self.ridge, out) * (1.0 - 2.0 * negative)
 
     @inlined
-    def deviate(self, stream: Array, out: Array) -> None:
-        self._deviation(random.below(stream, self.variants()), out)
+    def draw(self, scale: float, stream: Array) -> None:
+        factor = self._read(random.below(stream, self.variants()), self.parameter)
+        combine(self.parameter, scale * factor, self.parameter, self.ridge.theta)
 
     @inlined
     def bonus(self, x: Array, variant: int, stream: Array) -> float:
-        self._deviation(variant, self.parameter)
-        return dot(x, self.parameter)
+        return self._read(variant, self.parameter) * dot(x, self.parameter)
 
     @inlined
     def absorb(self, x: Array, is_prior: bool) -> None:
@@ -87,8 +87,8 @@ class Ensemble(Model):
     def list_members(self, scale: float, weight_of_theta: float, out: Array) -> None:
         rescale(self.prior, weight_of_theta, self.ridge.theta)
         for variant in range(len(out)):
-            self._deviation(variant, out[variant])
-            combine(out[variant], scale, out[variant], self.prior)
+            factor = self._read(variant, out[variant])
+            combine(out[variant], scale * factor, out[variant], self.prior)
 
 
 class EnsembleSampling(Policy, name="ensemble"):

@@ -95,7 +95,8 @@ class Policy(Learner):
 
         Ties break at random. `mask` is True where an action is allowed. `size=n` gives n independent choices.
         """
-        with self._lock:
+        self._lock.acquire()  # half the cost of `with`, which matters in this call
+        try:
             if mask is None and size is None:
                 if actions is self._catalogue and actions is not None:
                     return self._quick_select()
@@ -112,6 +113,8 @@ class Policy(Learner):
                 chosen = actions._solve(self.state, count)
             self._names = names
             return chosen if size is not None else int(chosen[0]) if chosen.ndim == 1 else chosen[0]
+        finally:
+            self._lock.release()
 
     def rank(self, actions: Any, k: int, *, mask: Any = None) -> Array:
         """The k best indices under one draw, best first."""
@@ -138,7 +141,8 @@ class Policy(Learner):
 
         Bad input in any row changes nothing.
         """
-        with self._lock:
+        self._lock.acquire()
+        try:
             if weight is None and type(reward) in NUMBERS and is_plain_vector(x, self.dim):
                 if self._quick_update is None:
                     self._quick_update = entry(self.state, Agent.try_update, ANY_VECTOR, REAL)
@@ -152,6 +156,8 @@ class Policy(Learner):
                     return
             if self._update_rows(x, reward, weight):
                 self._note_unsafe()
+        finally:
+            self._lock.release()
 
     def sample(self, size: int | None = None) -> Array:
         """One draw of θ, or `size` of them as rows."""

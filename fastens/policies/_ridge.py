@@ -7,7 +7,7 @@ import numpy as np
 from fastens._checks import Array
 from fastens._jit import compiled, inlined, outlined
 from fastens._state import State, require
-from fastens.kernels._products import combine, divide, dot, rescale, rescale_rows, score_rows
+from fastens.kernels._products import combine, divide, dot, multiply, rescale, rescale_rows
 from fastens.kernels._rank_one import factor_inverse, solve_lower, solve_upper, update_factors, update_inverse
 from fastens.kernels._simd import padded
 
@@ -107,18 +107,19 @@ class Ridge(State):
         """Move from V⁻¹ to Cholesky factors, for good."""
         if not self.factored:
             factor_inverse(self.matrix, self.pivots, self.work)
-            score_rows(self.matrix, 0, len(self.matrix), self.theta, self.rotated)
+            multiply(self.matrix, self.theta, self.rotated)
             self.factored = 1
 
     @compiled
     def inverse_is_safe(self, squared_norm: float) -> bool:
         """Whether V⁻¹ would stay accurate through rows with this total squared norm."""
-        load = (self.trace + squared_norm) * math.sqrt(self.mass + 1.0)
-        if load * self.widest > _RISK_LIMIT:
-            self.widest = 0.0
-            for j in range(self.dim):
-                self.widest = max(self.widest, self.matrix[j, j])
-        return load * self.widest <= _RISK_LIMIT
+        trace = self.trace + squared_norm
+        if (trace * self.widest) ** 2 * (self.mass + 1.0) <= _RISK_LIMIT**2:
+            return True
+        self.widest = 0.0
+        for j in range(self.dim):
+            self.widest = max(self.widest, self.matrix[j, j])
+        return (trace * self.widest) ** 2 * (self.mass + 1.0) <= _RISK_LIMIT**2
 
     @compiled
     def update(self, x: Array, reward: float, root_weight: float) -> None:
@@ -199,7 +200,7 @@ class Ridge(State):
     def solve(self, vector: Array, out: Array) -> None:
         """out = V⁻¹ vector, where `out` is another array."""
         if not self.factored:
-            score_rows(self.matrix, 0, len(self.matrix), vector, out)
+            multiply(self.matrix, vector, out)
             return
         rescale(out, 1.0, vector)
         solve_lower(self.matrix, out)
@@ -211,7 +212,7 @@ class Ridge(State):
         """xᵀV⁻¹x."""
         work = self.work
         if not self.factored:
-            score_rows(self.matrix, 0, len(self.matrix), x, work)
+            multiply(self.matrix, x, work)
             return max(dot(x, work), 0.0)
         rescale(work, 1.0, x)
         solve_lower(self.matrix, work)

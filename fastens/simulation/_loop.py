@@ -41,8 +41,9 @@ def play(
             sharing = runs > 1
             while sharing:
                 sharing = False
-                for i in range(runs):
-                    sharing |= sibling(world, places[i, 1]).actions.advance()
+                for i in range(1, runs, 2):
+                    partner = sibling(world, places[i - 1, 1]).actions
+                    sharing |= sibling(world, places[i, 1]).actions.advance(partner)
             for i in range(runs):
                 run = sibling(world, places[i, 1])
                 run.actions.answer()
