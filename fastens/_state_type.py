@@ -76,6 +76,8 @@ def _get(context: Any, builder: Any, state_type: StateType, state: Any, name: st
         word = builder.load(_slot(builder, state, slot + offset))
         if not shared:  # so that no store makes the optimiser load it again
             word.set_metadata("invariant.load", builder.module.add_metadata([]))
+        if offset:  # a length, so loops over it need no test of its sign
+            word.set_metadata("range", builder.module.add_metadata([_WORD(0), _WORD(2**48)]))
         return word
 
     location = layout(0)

@@ -26,17 +26,17 @@ def sherman_morrison(inverse: Array, x: Array, work: Array) -> float:
 
 @compiled
 def cholesky_update(unit: Array, pivots: Array, x: Array, work: Array) -> float:
-    """Turn the factors of V = Uᵀ diag(pivots) U into those of V + xxᵀ, in place; `work` has length 2d.
+    """Turn the factors of V = Uᵀ diag(pivots) U into those of V + xxᵀ, in place; `work` has length d.
 
     `unit` is U, upper triangular with ones on the diagonal, so √pivots[:, None] · U is the Cholesky factor.
     Returns xᵀV⁻¹x before the update. It stays accurate where `sherman_morrison` does not.
     """
     dim = len(x)
-    if unit.shape != (dim, dim) or len(pivots) != dim or len(work) < 2 * dim:
-        raise ValueError("cholesky_update needs unit of shape (d, d), pivots and x of length d, and work of 2d")
+    if unit.shape != (dim, dim) or len(pivots) != dim or len(work) < dim:
+        raise ValueError("cholesky_update needs unit of shape (d, d), and pivots, x and work of length d")
     for i in range(dim):
-        work[i], work[dim + i] = x[i], 0.0
-    return update_factors(unit, pivots, work[dim:], work[:dim], 0.0)[0]
+        work[i] = x[i]
+    return update_factors(unit, pivots, unit[:0], work, work)
 
 
 @compiled

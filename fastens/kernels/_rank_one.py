@@ -13,9 +13,8 @@ from fastens.kernels._products import combine, multiply, partial_dots, rescale, 
 
 
 @inlined
-def _subtract_multiple(inverse: Array, row: int, factor: float, w: Array, column: int, like: Any) -> None:
-    part = simd.multiply_add(-factor, simd.load(like, w, column), simd.load(like, inverse, (row, column)))
-    simd.store(inverse, (row, column), part)
+def _subtract_multiple(inverse: Array, row: int, column: int, factor: float, part: Any) -> None:
+    simd.store(inverse, (row, column), simd.multiply_add(-factor, part, simd.load(part, inverse, (row, column))))
 
 
 @compiled
@@ -46,10 +45,11 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
     for i in range(whole - 4, -1, -4):
         a, b, c, d = simd.item(work, i), simd.item(work, i + 1), simd.item(work, i + 2), simd.item(work, i + 3)
         for j in range(0, whole, 4):
-            _subtract_multiple(inverse, i, a, work, j, zero)
-            _subtract_multiple(inverse, i + 1, b, work, j, zero)
-            _subtract_multiple(inverse, i + 2, c, work, j, zero)
-            _subtract_multiple(inverse, i + 3, d, work, j, zero)
+            part = simd.load(zero, work, j)
+            _subtract_multiple(inverse, i, j, a, part)
+            _subtract_multiple(inverse, i + 1, j, b, part)
+            _subtract_multiple(inverse, i + 2, j, c, part)
+            _subtract_multiple(inverse, i + 3, j, d, part)
     for j in range(whole, dim):
         for i in range(j + 1):
             inverse[j, i] = inverse[i, j] = inverse[i, j] - work[i] * work[j]
@@ -64,10 +64,10 @@ def _rotate(unit: Array, row: int, x: Array, column: int, head: float, keep: flo
 
 
 @outlined
-def update_factors(unit: Array, pivots: Array, rotated: Array, x: Array, reward: float) -> tuple[float, float]:
-    """Gentleman's Givens rotations, which carry along `rotated` = Uθ̂ and use up `x`.
+def update_factors(unit: Array, pivots: Array, rotated: Array, x: Array, rewards: Array) -> float:
+    """Gentleman's Givens rotations, which use up `x`. Returns xᵀV⁻¹x before the update.
 
-    Returns xᵀV⁻¹x and the residual y − ⟨x, θ̂⟩, both before the update.
+    Each row of `rotated` is Uθ̂ for one fit and is carried along; that fit's reward becomes its residual.
     """
     dim = len(unit)
     whole, variance = dim & -4, 0.0
@@ -86,8 +86,10 @@ def update_factors(unit: Array, pivots: Array, rotated: Array, x: Array, reward:
         for j in range(max(i, whole), dim):
             _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 1))
         unit[i, i] = 1.0
-        rotated[i], reward = keep * rotated[i] + take * reward, reward - head * rotated[i]
-    return variance, reward
+        for fit in range(len(rotated)):
+            old, reward = rotated[fit, i], rewards[fit]
+            rotated[fit, i], rewards[fit] = keep * old + take * reward, reward - head * old
+    return variance
 
 
 @outlined

@@ -42,6 +42,7 @@ class Batch(State):
             together = together and not ridge.factored and ridge.inverse_is_safe(squares)
             if together:
                 self._update_inverse(ridge.matrix)
+                ridge.trace += squares
             for i in range(count):
                 root_weight = root_weights[start + i]
                 reward = root_weight * rewards[start + i]

@@ -41,7 +41,8 @@ class Ridge(State):
     steps: int
     matrix: Array
     pivots: Array
-    rotated: Array  # Uθ̂
+    rotated: Array  # U theta and U offset_fit
+    residuals: Array  # of those two fits
     theta: Array
     trace: float
     widest: float  # at least the largest diagonal entry of V⁻¹
@@ -81,7 +82,8 @@ class Ridge(State):
             offset_fit=np.zeros(size if per_arm else 0),
             gain=zeros,
             work=zeros,
-            rotated=zeros,
+            rotated=np.zeros((1 + per_arm, size)),
+            residuals=np.zeros(2),
             pivots=np.where(real, regularization, 1.0),
             matrix=np.diag(np.where(real & (not factored), 1 / regularization, 1.0)),
         )
@@ -107,7 +109,8 @@ class Ridge(State):
         """Move from V⁻¹ to Cholesky factors, for good."""
         if not self.factored:
             factor_inverse(self.matrix, self.pivots, self.work)
-            multiply(self.matrix, self.theta, self.rotated)
+            for fit in range(len(self.rotated)):
+                multiply(self.matrix, self.offset_fit if fit else self.theta, self.rotated[fit])
             self.factored = 1
 
     @compiled
@@ -124,21 +127,28 @@ class Ridge(State):
     @compiled
     def update(self, x: Array, reward: float, root_weight: float) -> None:
         """Add a row and its reward, both already multiplied by `root_weight`, which is 0 for a row of the prior."""
-        if not (self.factored or self.unsafe or self.inverse_is_safe(dot(x, x))):
+        squared_norm = dot(x, x)
+        if not (self.factored or self.unsafe or self.inverse_is_safe(squared_norm)):
             if self.forced:
                 self.unsafe = 1
             else:
                 self.factor()
         if not self.factored:
+            self.trace += squared_norm
             self.finish_inverse_update(x, reward, root_weight, update_inverse(self.matrix, x, self.gain))
             return
         rescale(self.work, 1.0, x)
-        variance, residual = update_factors(self.matrix, self.pivots, self.rotated, self.work, reward)
-        rescale(self.theta, 1.0, self.rotated)
-        solve_upper(self.matrix, self.theta)
+        residuals = self.residuals
+        residuals[0], residuals[1] = reward, root_weight
+        variance = update_factors(self.matrix, self.pivots, self.rotated, self.work, residuals)
+        for fit in range(len(self.rotated)):
+            solution = self.offset_fit if fit else self.theta
+            rescale(solution, 1.0, self.rotated[fit])
+            solve_upper(self.matrix, solution)
         if self.tracks_gain:
             self.solve(x, self.gain)
-        self._count(x, reward, residual, root_weight, variance, 1.0 / math.sqrt(1.0 + variance))
+        shrink = 1.0 / math.sqrt(1.0 + variance)
+        self._count(reward, shrink * residuals[0], shrink * residuals[1], root_weight, variance)
 
     @compiled
     def finish_inverse_update(self, x: Array, reward: float, root_weight: float, variance: float) -> None:
@@ -147,24 +157,20 @@ class Ridge(State):
         residual = reward - dot(x, self.theta)
         rescale(self.gain, shrink, self.gain)
         combine(self.theta, residual, self.gain, self.theta)
-        self.trace += dot(x, x)
-        self._count(x, reward, residual, root_weight, variance, shrink)
+        offset_residual = 0.0
+        if self.offset_fit.size:
+            offset_residual = root_weight - dot(x, self.offset_fit)
+            combine(self.offset_fit, offset_residual, self.gain, self.offset_fit)
+        self._count(reward, shrink * residual, shrink * offset_residual, root_weight, variance)
 
     @inlined
-    def _count(
-        self, x: Array, reward: float, residual: float, root_weight: float, variance: float, shrink: float
-    ) -> None:
+    def _count(self, reward: float, error: float, offset_error: float, root_weight: float, variance: float) -> None:
         self.last_variance = variance
         self.growth *= 1.0 + variance
         if self.growth > 1e30:
             self.log_det += math.log(self.growth)
             self.growth = 1.0
-        offset_residual = 0.0
-        if self.offset_fit.size:
-            offset_residual = root_weight - dot(x, self.offset_fit)
-            combine(self.offset_fit, offset_residual, self.gain, self.offset_fit)
         if root_weight > 0.0:
-            error, offset_error = residual * shrink, offset_residual * shrink
             self.potential += variance
             self.mass += 1.0
             self.energy += reward * reward

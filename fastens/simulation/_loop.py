@@ -6,6 +6,7 @@ from typing import Any
 from fastens._checks import Array
 from fastens._jit import compiled
 from fastens._state_type import sibling
+from fastens.kernels._simd import item
 
 STOP, STEPS = range(2)
 """The entries of `control`: another thread sets the first to end the loop, and reads the second as progress."""
@@ -30,31 +31,31 @@ def play(
     """
     runs = len(places)
     for i in range(runs if start == 0 < stop else 0):
-        sibling(agent, places[i, 0]).start(key, places[i, 2])
-        sibling(world, places[i, 1]).seed(key, places[i, 2])
+        sibling(agent, item(places, (i, 0))).start(key, places[i, 2])
+        sibling(world, item(places, (i, 1))).seed(key, places[i, 2])
     for point in range(start, stop):
         for _ in range(steps[point - 1] if point else 0, steps[point]):
             for i in range(runs):
-                run = sibling(world, places[i, 1])
+                run = sibling(world, item(places, (i, 1)))
                 run.begin_round()
-                sibling(agent, places[i, 0]).ask(run.actions)
+                sibling(agent, item(places, (i, 0))).ask(run.actions)
             sharing = runs > 1
             while sharing:
                 sharing = False
                 for i in range(1, runs, 2):
                     partner = sibling(world, places[i - 1, 1]).actions
-                    sharing |= sibling(world, places[i, 1]).actions.advance(partner)
+                    sharing |= sibling(world, item(places, (i, 1))).actions.advance(partner)
             for i in range(runs):
-                run = sibling(world, places[i, 1])
+                run = sibling(world, item(places, (i, 1)))
                 run.actions.answer()
                 feedback = run.respond()
                 if control[STOP] or not math.isfinite(run.regret):
                     return False
                 if not math.isnan(feedback):
                     run.reward += feedback
-                    sibling(agent, places[i, 0]).learn(run.actions, feedback)
+                    sibling(agent, item(places, (i, 0))).learn(run.actions, feedback)
             control[STEPS] += runs
         for i in range(runs):
-            run = sibling(world, places[i, 1])
+            run = sibling(world, item(places, (i, 1)))
             regret[i, point], reward[i, point] = run.regret, run.reward
     return True

@@ -1,9 +1,5 @@
 """Whichever strategy a catalogue chooses, it gives what a plain float64 scan gives."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,13 +181,23 @@ def test_a_batch_that_shares_passes_is_exact(rng, kind):
     assert fe.FiniteActions(features).argmax(queries).tolist() == [scan(features, query)[0] for query in queries]
 
 
-def test_the_portable_path_is_exact_too():
-    chosen = "whole_numbers or long_rows or settles or (scan_and_screen and (ties or corners or columns))"
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", __file__, "-q", "-x", "-p", "no:cacheprovider", "-k", chosen],
-        env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+@pytest.mark.parametrize("kind", FEATURES)
+def test_the_coarse_copy_of_a_large_catalogue(rng, kind):
+    dim = int(rng.choice([25, 64, 255]))
+    features = FEATURES[kind](rng, 2**21 // dim + 3, dim).astype(rng.choice(["f4", "f8"]))
+    catalogue, mask = fe.FiniteActions(features), mask_for(rng, len(features), 0.5, 1)
+    search = catalogue._take(1)
+    catalogue._give_back(1, search)
+    for name, make in QUERIES.items():
+        query, search.distrust = make(rng, features).astype(float), 0
+        assert catalogue.argmax(query) == fe.kernels.argmax(features, query)
+        if (kind, name) == ("sphere", "a row"):
+            assert (search.tops.any(), search.distrust) == (True, 0)  # the coarse copy settled it
+        search.distrust = 0
+        assert catalogue.argmax(query, mask=mask) == np.flatnonzero(mask)[fe.kernels.argmax(features[mask], query)]
+
+
+def test_the_coarse_copy_keeps_winners_that_it_underrates(rng):
+    features, queries = on_sphere(rng, 2**16, 32), on_sphere(rng, 150, 32)
+    catalogue = fe.FiniteActions(features)
+    assert [catalogue.argmax(query) for query in queries] == (queries @ features.T).argmax(axis=1).tolist()

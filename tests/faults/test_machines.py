@@ -9,7 +9,7 @@ KERNELS = "tests/kernels tests/actions/test_exactness.py"
 
 
 def test_the_portable_path(python):
-    assert "passed" in python.run(RERUN.format(repr(KERNELS)), NUMBA_CPU_NAME="generic")[0]
+    assert "passed" in python.run(RERUN.format(repr(KERNELS)), NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")[0]
 
 
 def test_with_bounds_checks(python):

@@ -78,10 +78,7 @@ def test_any_sequence_of_calls(kind, sequence):
         assert_allclose(policy.predict(ROWS).reshape(4, -1)[:, 0], expected, atol=1e-9)
 
 
-DIVERGES = pytest.mark.xfail(reason="the fit that centres rewards diverges on such rows", raises=ValueError)
-
-
-@pytest.mark.parametrize("kind", [*KINDS, pytest.param("per-arm", marks=DIVERGES)])
+@pytest.mark.parametrize("kind", [*KINDS, "per-arm"])
 @pytest.mark.parametrize("regularization", [1e-50, 0.7, 1e100])
 @pytest.mark.parametrize("forgetting", [1.0, 0.5])
 def test_accepted_numbers_of_any_size_keep_the_state_finite(rng, kind, regularization, forgetting):
