@@ -87,7 +87,9 @@ def floats(values: Any, name: str, *shapes: tuple[int | None, ...], limit: float
 
 def is_plain_vector(values: Any, length: int) -> bool:
     """Whether compiled code can take `values` as they are, and check them itself."""
-    return type(values) is np.ndarray and values.dtype is FLOAT64 and values.shape == (length,)
+    if type(values) is not np.ndarray or values.shape != (length,):
+        return False
+    return values.dtype is FLOAT64 or values.dtype == FLOAT64  # `is` is quicker, but fails once unpickled
 
 
 def require_shape(array: Array, name: str, *shapes: tuple[int | None, ...]) -> None:

@@ -208,7 +208,7 @@ def _idle_plain_searches(dim: int) -> dict[int, list[Search]]:
 
 
 def _rebuild(features: Array, names: check.Names) -> FiniteActions:
-    actions = FiniteActions(features, copy=False)
+    actions = FiniteActions(features, copy=not features.flags.aligned)  # as a view into a received buffer may be
     actions._names = names
     return actions
 

@@ -208,7 +208,7 @@ class Policy(Learner):
         return self.dim
 
     def _is_plain(self, actions: Any) -> bool:
-        if type(actions) is not np.ndarray or actions.dtype is not FLOAT64 or actions.ndim != 2:
+        if type(actions) is not np.ndarray or actions.dtype != FLOAT64 or actions.ndim != 2:
             return False
         return actions.shape[1] == self.dim and len(actions) > 0 and actions.flags.c_contiguous
 

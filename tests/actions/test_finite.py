@@ -71,3 +71,10 @@ def test_preparing_and_searching_take_under_half_the_matrix(rng):
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(fe.FiniteActions(np.eye(3)))
+
+
+def test_unpickling_from_a_buffer_that_is_not_aligned(rng):
+    features, theta, buffers = rng.standard_normal((30, 5)), rng.standard_normal(5), []
+    pickled = pickle.dumps(fe.FiniteActions(features), 5, buffer_callback=buffers.append)
+    shifted = [memoryview(b"." + bytes(buffer.raw()))[1:] for buffer in buffers]
+    assert pickle.loads(pickled, buffers=shifted).argmax(theta) == np.argmax(features @ theta)

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 
 import numba
 import numpy as np
@@ -298,3 +299,12 @@ def test_a_batch_taken_in_parts_equals_its_rows(rng, per_arm):
             by_row.update(x, *arm, x[0])
     assert play(whole, X, 30) == play(by_row, X, 30)
     assert_allclose(whole.predict(X), by_row.predict(X), atol=1e-10)
+
+
+def test_unpickled_arrays_take_the_quick_path_and_give_the_same_run(rng, monkeypatch):
+    features = rng.standard_normal((11, 3))
+    policy, twin = fe.EnsembleSampling(3, seed=0), fe.EnsembleSampling(3, seed=0)
+    expected = play(policy, features, 40)
+    for general_path in ("_action_set", "_update_rows"):
+        monkeypatch.delattr(fe.extend.Policy, general_path)
+    assert_array_equal(play(twin, pickle.loads(pickle.dumps(features)), 40), expected)
