@@ -41,6 +41,8 @@ class Supply(State):
 class ChangingActions:
     """For `LinearBandit`: round t offers the K actions `sets[t mod n]` of an (n, K, d) array."""
 
+    _names: check.Names = None
+
     def __init__(self, sets: Any) -> None:
         source = check.floats(sets, "sets", (None, None, None))
         if 0 in source.shape:
@@ -63,6 +65,7 @@ class ChangingActions:
         """Each round offers `count` different rows of the (K, d) `features`, drawn uniformly."""
         actions = cls(check.floats(features, "features", (None, None))[None])
         actions._kind, actions._count = _SUBSETS, check.integer(count, "count", high=actions._source.shape[1])
+        actions._names = check.column_names(features)
         return actions
 
     def __repr__(self) -> str:

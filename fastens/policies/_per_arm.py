@@ -33,6 +33,7 @@ class PerArm(Learner):
             raise TypeError(f"policy must be a policy such as EnsembleSampling(dim), not {type(policy).__name__}")
         if isinstance(arms, str | bytes) or not (np.iterable(arms) or isinstance(arms, numbers.Integral)):
             raise TypeError(f"arms must be a count or a list of labels, not {arms!r}")
+        _refuse_table(arms, "arms")
         self._policy = policy._twin()
         self._center = isinstance(policy._options["scale"], str) if center is None else check.flag(center, "center")
         labels = [_plain(label) for label in arms] if isinstance(arms, Iterable) else range(check.integer(arms, "arms"))
@@ -157,8 +158,9 @@ class PerArm(Learner):
 
     def _label_array(self) -> Array:
         if self._labels_as_array is None:
-            uniform = {type(label) for label in self._labels} in ({int}, {float}, {bool})
-            labels = self._labels
+            labels, kinds = self._labels, {type(label) for label in self._labels}
+            # NumPy would round integers beyond int64 to floats.
+            uniform = kinds in ({float}, {bool}) or (kinds == {int} and max(map(abs, labels)) < 2**63)
             self._labels_as_array = np.array(labels) if uniform else np.fromiter(labels, object, len(labels))
         return self._labels_as_array
 
@@ -176,6 +178,8 @@ class PerArm(Learner):
     def _masks(self, mask: Any, contexts: Array, k: int) -> Array:
         if mask is None:
             return _NO_MASKS
+        if check.column_names(mask) and all(isinstance(label, str) for label in self._labels):
+            mask = check.align(mask, "mask", self._labels)[0]
         batch = len(contexts) if contexts.ndim == 2 else None
         return np.atleast_2d(check.mask_of(mask, len(self._labels), at_least=k, rows=batch))
 
@@ -189,7 +193,8 @@ class PerArm(Learner):
     def _update_rows(self, context: Any, arm: Any, reward: Any, weight: Any) -> int:
         given, names = self._rows(context, "context")
         contexts = given.reshape(-1, self.dim)
-        lone = not isinstance(arm, Iterable) or isinstance(arm, str | bytes)
+        _refuse_table(arm, "arm")
+        lone = not np.iterable(arm) or isinstance(arm, str | bytes)
         if given.ndim == 1 or lone or (isinstance(arm, tuple) and len(contexts) == 1 and arm in self._labels):
             positions = [self._position(arm)] * len(contexts)
         else:
@@ -226,6 +231,12 @@ _leaders = functools.lru_cache(maxsize=8)(Leaders)
 def per_arm_from_header(header: Mapping[str, Any]) -> PerArm:
     policy = build_policy(header["policy"], header["dim"], header["options"])
     return PerArm(policy, [_decode(label) for label in header["arms"]], center=header["center"])
+
+
+def _refuse_table(labels: Any, name: str) -> None:
+    """Iterating over a DataFrame gives its column names, which would pass for labels."""
+    if getattr(labels, "ndim", 1) > 1:
+        raise ValueError(f"{name} must be one column of labels, not a table of shape {labels.shape}")
 
 
 def _plain(label: Any) -> Any:

@@ -78,3 +78,8 @@ def test_unpickling_from_a_buffer_that_is_not_aligned(rng):
     pickled = pickle.dumps(fe.FiniteActions(features), 5, buffer_callback=buffers.append)
     shifted = [memoryview(b"." + bytes(buffer.raw()))[1:] for buffer in buffers]
     assert pickle.loads(pickled, buffers=shifted).argmax(theta) == np.argmax(features @ theta)
+
+
+def test_theta_is_aligned_by_name_with_subsets_of_a_table():
+    subsets = fe.ChangingActions.subsets(pd.DataFrame({"a": [1, 0, 2], "b": [0, 1, 2]}), 2)
+    assert_array_equal(fe.LinearBandit(subsets, pd.Series({"b": 2.0, "a": 1.0})).theta, [1, 2])

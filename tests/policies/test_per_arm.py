@@ -135,6 +135,9 @@ def test_contexts_are_matched_by_name_and_labels_by_value(rng):
     [
         (lambda p: p.update(np.ones((3, 3)), ["red", 7, "blue"], [1, 2, 3]), ValueError, "'blue' in row 2"),
         (lambda p: p.update(np.ones((3, 3)), ["red", 7], [1, 2, 3]), ValueError, "a label for each"),
+        (lambda p: p.update(np.ones((1, 3)), pd.DataFrame({"red": [7]}), [1]), ValueError, "arm .* one column"),
+        (lambda p: p.update(np.ones((2, 3)), np.array(7), [1, 2]), ValueError, "arm array"),
+        (lambda p: fe.PerArm(fe.Greedy(3), pd.DataFrame({"arm": [1, 2]})), ValueError, "arms .* one column"),
         (lambda p: p.update(np.ones((3, 3)), "red", [1, 2, np.nan]), ValueError, "reward .* row 2"),
         (lambda p: p.update(np.ones(3), 7, 1.0, weight=-1), ValueError, "weight"),
         (lambda p: p.update(np.array([1, 1, 1e200]), 7, 1.0), ValueError, "context"),
@@ -172,3 +175,19 @@ def test_the_state_in_compiled_code_does_what_python_does(rng):
     X, (inside, outside) = rng.standard_normal((80, 3)), (fe.PerArm(fe.EnsembleSampling(3, seed=1), 5) for _ in "ab")
     assert play_compiled(inside.state, X).tolist() == play(outside, X, 80)
     assert_allclose(inside.predict(X), outside.predict(X), atol=1e-12)
+
+
+@pytest.mark.parametrize("labels", [[2**63 + 1, 2**63 + 2, 5], [2**63 + 1, -1, 2**70]])
+def test_large_integer_labels_come_back_exactly(rng, labels):
+    policy, X = fe.PerArm(fe.EnsembleSampling(3, seed=0), labels), rng.standard_normal((40, 3))
+    assert sorted(policy.rank(X[0], 3).tolist()) == sorted(labels)
+    assert set(policy.select(X).tolist()) == set(labels)
+
+
+def test_a_mask_with_text_labels_is_matched_by_name():
+    policy = fe.PerArm(fe.EnsembleSampling(3, seed=0), ["a", "b"])
+    assert policy.select(np.ones(3), mask=pd.Series({"b": True, "a": False})) == "b"
+    masks = pd.DataFrame({"b": [True, False], "a": [False, True]})
+    assert policy.select(np.ones((2, 3)), mask=masks).tolist() == ["b", "a"]
+    with pytest.raises(ValueError, match="mask has the columns"):
+        policy.select(np.ones(3), mask=pd.Series({"b": True, "c": False}))
