@@ -1,6 +1,5 @@
 """Whichever strategy a catalogue chooses, it gives what a plain float64 scan gives."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings

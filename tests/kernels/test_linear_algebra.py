@@ -38,7 +38,7 @@ def test_sherman_morrison_inverts(rng, dim):
 @pytest.mark.parametrize("dim", DIMS)
 def test_cholesky_update_factorises(rng, dim):
     X = rng.standard_normal((11, dim)) * (rng.random((11, dim)) < 0.7)
-    unit, pivots, work = fenced(np.eye(dim)), fenced(np.full(dim, 0.7)), fenced(np.zeros(2 * dim))
+    unit, pivots, work = fenced(np.eye(dim)), fenced(np.full(dim, 0.7)), fenced(np.zeros(dim))
     for n, x in enumerate(X):
         expected = x @ np.linalg.solve(gram(X[:n], 0.7), x)
         assert kernels.cholesky_update(unit, pivots, fenced(x), work) == pytest.approx(expected, rel=1e-11)
@@ -105,7 +105,7 @@ def test_compiled_callers_get_the_same_bits(rng):
         (kernels.sherman_morrison, [(3, 3), 4, 4]),
         (kernels.sherman_morrison, [(3, 3), 3, 2]),
         (kernels.sherman_morrison, [(0, 0), 0, 0]),
-        (kernels.cholesky_update, [(3, 3), 3, 3, 5]),
+        (kernels.cholesky_update, [(3, 3), 3, 3, 2]),
         (kernels.cholesky_update, [(3, 3), 2, 3, 6]),
         (kernels.accumulate, [(2, 3), (5, 4), (5, 3)]),
         (kernels.accumulate, [(2, 3), (5, 2), (5, 4)]),
