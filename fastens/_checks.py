@@ -85,11 +85,15 @@ def floats(values: Any, name: str, *shapes: tuple[int | None, ...], limit: float
     return array
 
 
-def is_plain_vector(values: Any, length: int) -> bool:
-    """Whether compiled code can take `values` as they are, and check them itself."""
-    if type(values) is not np.ndarray or values.shape != (length,):
-        return False
-    return values.dtype is FLOAT64 or values.dtype == FLOAT64  # `is` is quicker, but fails once unpickled
+def plain_vector(values: Any, length: int) -> Array | None:
+    """`values` as a float64 vector that compiled code can check for itself, if that is quick to get."""
+    if type(values) is np.ndarray and values.dtype is FLOAT64:
+        return values if values.shape == (length,) else None
+    if type(values) is list and len(values) == length and set(map(type, values)) <= {float, int, bool}:
+        values = np.array(values)
+    if type(values) is np.ndarray and values.shape == (length,) and np.can_cast(values.dtype, FLOAT64):
+        return values.astype(FLOAT64)
+    return None
 
 
 def require_shape(array: Array, name: str, *shapes: tuple[int | None, ...]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastens import _checks as check
-from fastens._checks import Array, is_plain_vector
+from fastens._checks import Array, plain_vector
 from fastens._jit import compiled
 from fastens._state import ANY_VECTOR, REAL, entry, memory, rows, stack
 from fastens.actions._base import ActionSet, Queries, answer_all
@@ -83,9 +83,9 @@ class FiniteActions(ActionSet):
 
         `mask` is True where an action is allowed. `n_jobs` threads split a very large catalogue.
         """
-        if mask is None and n_jobs == 1 and is_plain_vector(theta, self.dim):
+        if mask is None and n_jobs == 1 and (query := plain_vector(theta, self.dim)) is not None:
             search = self._take(1)
-            index = entry(search, Search.try_argmax, ANY_VECTOR, REAL, REAL)(theta, *map(math.exp2, self._exponents))
+            index = entry(search, Search.try_argmax, ANY_VECTOR, REAL, REAL)(query, *map(math.exp2, self._exponents))
             self._give_back(1, search)
             if index >= 0:
                 return index

@@ -81,7 +81,7 @@ def compare(
 ) -> Comparison:
     """`simulate` each named policy, with the same instance and noise in run i of all. `options` go to `simulate`."""
     if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):
-        raise TypeError("policies must be a dict from names to policies")
+        raise TypeError("policies must be a dict from names, as text, to policies")
     if not policies:
         raise ValueError("policies is empty")
     if seed is None or isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.RandomState):

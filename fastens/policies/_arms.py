@@ -163,7 +163,8 @@ class Arms(State):
         if self.centred and self.mass == 0.0 and root_weight > 0.0:
             self.origin = reward
         self.total = model.ridge.forgetting * self.total + root_weight**2 * (reward - self.origin)
-        self.mass = model.ridge.forgetting * self.mass + root_weight**2
+        # Once positive it must stay so, or the origin would move under the fits.
+        self.mass = max(model.ridge.forgetting * self.mass + root_weight**2, min(self.mass, 1e-300))
         self.steps += 1
         model.observe(x, root_weight * (reward - self.origin), root_weight)
 

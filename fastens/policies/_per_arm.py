@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastens import _checks as check
-from fastens._checks import Array, is_plain_vector
+from fastens._checks import Array, plain_vector
 from fastens._state import ANY_VECTOR, INTEGER, REAL, entry, memory, rows, stack
 from fastens.actions._leaders import Leaders
 from fastens.policies._arms import Arms
@@ -34,6 +34,8 @@ class PerArm(Learner):
         if isinstance(arms, str | bytes) or not (np.iterable(arms) or isinstance(arms, numbers.Integral)):
             raise TypeError(f"arms must be a count or a list of labels, not {arms!r}")
         _refuse_table(arms, "arms")
+        if isinstance(arms, set | frozenset):
+            arms = sorted(arms)  # a set's own order changes from process to process
         self._policy = policy._twin()
         self._center = isinstance(policy._options["scale"], str) if center is None else check.flag(center, "center")
         labels = [_plain(label) for label in arms] if isinstance(arms, Iterable) else range(check.integer(arms, "arms"))
@@ -63,10 +65,10 @@ class PerArm(Learner):
         """
         self._lock.acquire()  # half the cost of `with`, which matters in this call
         try:
-            if mask is None and is_plain_vector(context, self.dim):
+            if mask is None and (row := plain_vector(context, self.dim)) is not None:
                 if self._quick_select is None:
                     self._quick_select = entry(self.state, Arms.try_select, ANY_VECTOR)
-                position = self._quick_select(context)
+                position = self._quick_select(row)
                 if position >= 0:
                     return self._labels[position]
             best = self._rank(context, 1, mask)
@@ -104,11 +106,11 @@ class PerArm(Learner):
         self._lock.acquire()
         try:
             status = -1
-            if weight is None and type(reward) in NUMBERS and is_plain_vector(context, self.dim):
+            if weight is None and type(reward) in NUMBERS and (row := plain_vector(context, self.dim)) is not None:
                 if self._quick_update is None:
                     self._quick_update = entry(self.state, Arms.try_update, ANY_VECTOR, INTEGER, REAL)
                 try:
-                    status = self._quick_update(context, self._position(arm), reward)
+                    status = self._quick_update(row, self._position(arm), reward)
                 except OverflowError:
                     status = -1
             if status < 0:

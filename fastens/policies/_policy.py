@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastens import _checks as check
-from fastens._checks import FLOAT64, Array, is_plain_vector
+from fastens._checks import FLOAT64, Array, plain_vector
 from fastens._state import ANY_VECTOR, C_MATRIX, REAL, entry
 from fastens.actions._base import ActionSet
 from fastens.actions._finite import FiniteActions, Unprepared
@@ -143,11 +143,11 @@ class Policy(Learner):
         """
         self._lock.acquire()
         try:
-            if weight is None and type(reward) in NUMBERS and is_plain_vector(x, self.dim):
+            if weight is None and type(reward) in NUMBERS and (row := plain_vector(x, self.dim)) is not None:
                 if self._quick_update is None:
                     self._quick_update = entry(self.state, Agent.try_update, ANY_VECTOR, REAL)
                 try:
-                    status = self._quick_update(x, reward)
+                    status = self._quick_update(row, reward)
                 except OverflowError:
                     status = -1
                 if status > 0:

@@ -191,3 +191,15 @@ def test_a_mask_with_text_labels_is_matched_by_name():
     assert policy.select(np.ones((2, 3)), mask=masks).tolist() == ["b", "a"]
     with pytest.raises(ValueError, match="mask has the columns"):
         policy.select(np.ones(3), mask=pd.Series({"b": True, "c": False}))
+
+
+def test_a_set_of_arms_is_sorted():
+    assert fe.PerArm(fe.Greedy(2), set("qwertyuiop")).arms == sorted("qwertyuiop")
+
+
+def test_rows_of_weight_zero_do_not_move_the_origin_of_rewards():
+    policy = fe.PerArm(fe.EnsembleSampling(1, regularization=1e-6, forgetting=0.4, seed=0), 2)
+    policy.update([1.0], 0, 10.0)
+    policy.update(np.ones((1200, 1)), 1, np.zeros(1200), weight=0)
+    policy.update([1.0], 1, 100.0)
+    assert policy.predict([1.0]) == pytest.approx([10, 100], rel=1e-4)
