@@ -200,3 +200,19 @@ def test_the_coarse_copy_keeps_winners_that_it_underrates(rng):
     features, queries = on_sphere(rng, 2**16, 32), on_sphere(rng, 150, 32)
     catalogue = fe.FiniteActions(features)
     assert [catalogue.argmax(query) for query in queries] == (queries @ features.T).argmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize("kind", ["rows that round", "rows that codes hold exactly", "a large offset"])
+@pytest.mark.parametrize("dim", [2, 3])
+def test_the_winner_survives_a_floor_at_its_own_score(rng, kind, dim):
+    """In few dimensions each term of the bound is nearly tight, and a repeated query starts at that floor."""
+    half = on_sphere(rng, 1000, dim) if kind == "rows that round" else rng.integers(-1, 2, (1000, dim))
+    features = np.vstack([half, -half]) + (2.0**50 if kind == "a large offset" else 0.0)
+    catalogue = fe.FiniteActions(features)
+    for query in on_sphere(rng, 300, dim):
+        assert catalogue.argmax(query) == catalogue.argmax(query) == fe.kernels.argmax(features, query)
+
+
+def test_rows_of_a_small_catalogue_that_float32_confuses(rng):
+    features, queries = on_sphere(rng, 9) + 5e-8 * rng.standard_normal((100, 9)), on_sphere(rng, 200, 9)
+    assert_array_equal(fe.FiniteActions(features).argmax(queries), (queries @ features.T).argmax(axis=1))
