@@ -32,7 +32,7 @@ def grid(effort):
         for noise in noises:
             informed = fe.ThompsonSampling(dim, regularization=noise**2 * dim, scale=noise)
             family = RandomInstances(dim, count or fe.Ball(dim), noise)
-            options = {"horizon": HORIZON, "runs": runs, "seed": 2024, "record": 10, "progress": False}
+            options = {"horizon": HORIZON, "runs": runs, "seed": 2025, "record": 10, "progress": False}
             both = fe.compare({"informed": informed, "default": fe.EnsembleSampling(dim)}, family, **options)
             base, ours = both.summary().values()
             cell = f"{ours['regret'] / base['regret']:.2f} ± {ours['difference_se'] / base['regret']:.2f}"
@@ -57,7 +57,7 @@ def labelled(folder):
     print("|---" * (1 + len(POLICIES)) + "|")
     for name, bandit in bandits.items():
         policies = {policy.__name__: fe.PerArm(policy(bandit.dim), bandit.arms) for policy in POLICIES}
-        options = {"runs": 20 if name == "digits" else 4, "seed": 2024, "record": [len(bandit)], "progress": False}
+        options = {"runs": 20 if name == "digits" else 4, "seed": 2025, "record": [len(bandit)], "progress": False}
         results = fe.compare(policies, bandit, horizon=5 * len(bandit), **options)
         means = (np.mean(result.reward / result.steps, axis=0) for result in results.values())
         print(f"| {name} |", *(f"{first:.3f}, {five:.3f} |" for first, five in means), flush=True)

@@ -15,6 +15,14 @@ IS_USABLE = hasattr(JITCodeLibrary, "_optimize_final_module") and hasattr(llvm, 
 
 
 class _Unassembled(JITCodeLibrary):
+    outlined = False
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions if self.outlined else ():
+            if not function.is_declaration and not function.linkage:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def finalize(self) -> None:
         self._finalized = True  # its callees are linked by the entry point: see `libraries`
 
@@ -52,12 +60,10 @@ def lower(dispatcher: Any, argument_types: tuple[Any, ...], *, rarely: bool) -> 
     flags.no_compile = flags.no_cpython_wrapper = True
     with global_compiler_lock:
         library = _library(_Unassembled, target.target_context, function.__qualname__)
-        result = compiler.compile_extra(
+        library.outlined = rarely
+        return compiler.compile_extra(
             target.typing_context, target.target_context, function, argument_types, None, flags, {}, library
         )
-        if rarely:
-            library.get_function(result.fndesc.llvm_func_name).add_function_attribute("noinline")
-    return result
 
 
 def libraries(result: Any) -> list[Any]:

@@ -87,7 +87,8 @@ class Scale(State):
             return 1.0
         # If the last action has had a share s of all rows, then rows · xᵀV⁻¹x is about 1 / s.
         share = 1.0 / max(ridge.mass * ridge.last_variance, 1.0)
-        clarity = min(max(math.log(ridge.energy / variance) - 5.0, 0.0), 6.0)
+        signal = (ridge.energy - ridge.squares) / variance
+        clarity = min(max(math.log(max(signal, 1.0)) - 5.0, 0.0), 6.0)
         return self.multiplier * (0.64 + 0.08 * share * clarity) * math.sqrt(variance)
 
     @inlined
