@@ -117,7 +117,7 @@ def checked_reward(reward: Any) -> Any:
 
 @compiled
 def _count_arm_votes(arms: Any, context: Array, mask: Array, votes: Array) -> None:
-    arms.count_votes(context[None], mask[None], 0, votes[None])
+    arms.count_votes(context[None, :], mask[None, :], 0, votes[None, :])
 
 
 @compiled
