@@ -202,6 +202,11 @@ class Codes(State):
                 sums = _add_pair(_add_pair(sums, packed, block, pairs, 2 * four), packed, block, pairs, 2 * four + 1)
             bits = self._survivors(block, sums, demand)
             if bits:
+                if simd.count_bits(bits) > 4 and scan.leaders.size == 1:  # the likely best may rule out the rest
+                    best = simd.lanes_at_least(sums, simd.largest(sums))
+                    best &= ~best + uint64(1)
+                    _offer(scan, best, order, block * BLOCK, stop)
+                    bits = self._survivors(block, sums, self._demand(probe, scan)) & ~best
                 _offer(scan, bits, order, block * BLOCK, stop)
                 demand = self._demand(probe, scan)
 

@@ -1,5 +1,7 @@
 """Float64 scoring of a catalogue's rows. It alone decides a search; other strategies only skip rows."""
 
+from typing import Any
+
 import numpy as np
 from numba import uint64
 
@@ -9,10 +11,10 @@ from fastens._state import State, shared
 from fastens._state_type import borrow
 from fastens.actions._leaders import Leaders
 from fastens.kernels import _simd as simd
-from fastens.kernels._products import copy_row, row_dot, score_rows
+from fastens.kernels._products import copy_row, four_dots, last_part, row_dot, score_rows
 
 CHUNK = 256
-_CROWDED = 8  # with more rows than this among 64, scoring them all is quicker
+_CROWDED = 32  # with more rows than this among 64, scoring them all is quicker
 
 
 class Rows(State):
@@ -43,6 +45,13 @@ class Rows(State):
     @compiled
     def score_one(self, index: int, query: Array) -> float:
         return row_dot(self.singles, index, query) if len(self.singles) else row_dot(self.doubles, index, query)
+
+    @inlined
+    def score_four(self, indices: tuple[int, int, int, int], query: Array) -> Any:
+        last = last_part(query, self.doubles.shape[1])
+        if len(self.singles):
+            return four_dots(self.singles, indices, query, last)
+        return four_dots(self.doubles, indices, query, last)
 
     @inlined
     def prefetch(self, index: int) -> None:
@@ -87,9 +96,32 @@ class Scan(State):
     @inlined
     def offer_bits(self, bits: int, first: int, stop: int) -> None:
         """Offer at least the rows before `stop` that the 64 bits mark, counting from `first`."""
-        if simd.count_bits(bits) > _CROWDED and first + simd.lowest_bit(bits) < stop - 1:
+        if stop - first < 64:
+            bits &= (uint64(1) << uint64(stop - first)) - uint64(1)
+        if simd.count_bits(bits) > _CROWDED:
             self.offer_range(first, min(first + 64, stop))
             return
-        while bits and first + simd.lowest_bit(bits) < stop:
+        while simd.count_bits(bits) > 2:
+            bits = self._offer_four(bits, first)
+        while bits:
             self.offer_row(first + simd.lowest_bit(bits))
             bits &= bits - uint64(1)
+
+    @compiled
+    def _offer_four(self, bits: int, first: int) -> int:
+        """Score three or four marked rows at once, as one alone waits on its own sum. Returns the other marks."""
+        (a, bits), last = _take_lowest(bits), simd.count_bits(bits) > 3
+        b, bits = _take_lowest(bits)
+        c, bits = _take_lowest(bits)
+        d, bits = _take_lowest(bits) if last else (c, bits)
+        indices = first + a, first + b, first + c, first + d
+        scores = self.rows.score_four(indices, self.query)
+        for place in range(3 + last if simd.lanes_at_least(scores, self.leaders.floor) else 0):
+            if self.leaders.allows(indices[place]):
+                self.leaders.offer(simd.lane(scores, place), indices[place])
+        return bits
+
+
+@inlined
+def _take_lowest(bits: int) -> tuple[int, int]:
+    return simd.lowest_bit(bits), bits & (bits - uint64(1))
