@@ -78,6 +78,17 @@ print([play(policy, actions, 100) for policy in pickled + loaded])
 """
 
 
+@pytest.mark.parametrize("name", ["ensemble", "linucb"])
+@pytest.mark.parametrize("rounds", [13, 16])
+def test_a_wide_policy_continues_with_its_pending_rows(tmp_path, rng, name, rounds):
+    policy, actions = MAKERS[name](65, seed=4), rng.standard_normal((30, 65)) / 8
+    play(policy, actions, rounds)
+    loaded = saved_and_loaded(policy, tmp_path / "policy")
+    assert policy.width(actions).all()  # a look changes nothing
+    assert play(loaded, actions, 40) == play(policy, actions, 40)
+    assert_array_equal(loaded.sample(3), policy.sample(3))
+
+
 def test_a_new_process_continues_the_same_run(tmp_path):
     policies = [played(name) for name in MAKERS]
     (tmp_path / "pickle").write_bytes(pickle.dumps((ACTIONS, policies)))
@@ -160,6 +171,7 @@ def repacked(path, header, arrays):
         ("ensemble", {}, {"stream": np.array([print] * 4)}, "not numeric"),
         ("ensemble", {}, {"model.ridge.theta": np.full(4, np.nan)}, "not finite"),
         ("ensemble", {}, {"model.ridge.unsafe": np.array(-1)}, "unsafe"),
+        ("ensemble", {}, {"model.ridge.pending.count": np.array(1)}, "pending rows"),
         ("ensemble", {}, {"model.members.filled": np.array(10**6)}, "filled"),
         ("gaussian", {}, {"model.members.seen": np.full(45, -5)}, "seen"),
         ("scheduled", {}, {"model.ridge.steps": np.array(-(10**9))}, "steps"),

@@ -151,7 +151,8 @@ def _carry_over(old: Any, new: Any, ridge: Any, places: Array) -> None:
     factored = next(array for name, array in before.items() if name.endswith("ridge.factored"))
     ridge.matrix = np.where(factored[..., None, None], np.eye(new.dim), ridge.matrix)
     for name, target in after.items():
-        axes = zip(before[name].shape, target.shape, strict=True)
-        target[np.ix_(*(np.arange(was) if was == now else places for was, now in axes))] = before[name]
+        if before[name].size:  # a narrow model has no pending rows
+            axes = zip(before[name].shape, target.shape, strict=True)
+            target[np.ix_(*(np.arange(was) if was == now else places for was, now in axes))] = before[name]
     ridge.trace = ridge.trace + (new.dim - old.dim) * ridge.regularization
     ridge.widest = np.maximum(ridge.widest, 1 / ridge.regularization)

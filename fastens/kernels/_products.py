@@ -102,6 +102,38 @@ def multiply(matrix: Array, vector: Array, out: Array) -> None:
 
 
 @inlined
+def _use_twice(matrix: Array, index: tuple[int, int], vector: Array, part: Any, dots: Any, total: Any) -> Any:
+    entries = simd.load(part, matrix, index)
+    return simd.multiply_add(entries, part, dots), simd.multiply_add(simd.item(vector, index[0]), entries, total)
+
+
+@inlined
+def _both_ways(matrix: Array, row: int, column: int, vector: Array, out: Array, dots: Any) -> Any:
+    """Use one vector of each of four rows twice: in their `dots`, and transposed in `out`."""
+    part, total = simd.load(dots[0], vector, column), simd.load(dots[0], out, column)
+    a, total = _use_twice(matrix, (row, column), vector, part, dots[0], total)
+    b, total = _use_twice(matrix, (row + 1, column), vector, part, dots[1], total)
+    c, total = _use_twice(matrix, (row + 2, column), vector, part, dots[2], total)
+    d, total = _use_twice(matrix, (row + 3, column), vector, part, dots[3], total)
+    simd.store(out, column, total)
+    return a, b, c, d
+
+
+@inlined
+def multiply_lower(matrix: Array, vector: Array, out: Array) -> None:
+    """`multiply` for a symmetric matrix, which is read only up to its diagonal blocks of 4 × 4."""
+    zero = simd.splat(0.0, 8)
+    for row in range(0, len(matrix), 4):
+        dots = zero, zero, zero, zero
+        for column in range(0, row & -8, 8):
+            dots = _both_ways(matrix, row, column, vector, out, dots)
+        rest = partial_dots(matrix, (row, row + 1, row + 2, row + 3), vector, row, row + 4)
+        if row & 4:
+            rest = _both_ways(matrix, row, row - 4, vector, out, rest)
+        simd.store(out, row, simd.add(simd.totals(*dots), simd.totals(*rest)))
+
+
+@inlined
 def largest_magnitude(vector: Array) -> float:
     top = zero = simd.splat(0.0, 4)
     for j in range(0, vector.size, 4):
@@ -225,19 +257,30 @@ def _add_to_four_by_twelve(sums: Array, targets: Array, rows: Array, member: int
     _store_four(sums, member, column + 8, right)
 
 
-@outlined
+@inlined
 def add_products(sums: Array, targets: Array, rows: Array) -> None:
     """sums += targetsᵀ rows, as far as the sides of `sums` fill whole fours.
 
     Rows are added in order, so the result does not depend on how they are split into calls.
     """
-    length = sums.shape[1] & -4
+    add_to_columns(sums, targets, rows, sums.shape[1] & -4)
+
+
+@outlined
+def add_to_columns(sums: Array, targets: Array, rows: Array, length: int) -> None:
+    """`add_products` for the first `length` columns, a multiple of four."""
     column = 0
     while column < length:
         rest = length - column
         step = 12 if rest >= 12 and rest != 16 else min(rest, 8)
+        if simd.has_wide_registers() and rest >= 16:
+            step = 32 if rest >= 32 else 16
         for member in range(0, len(sums) & -4, 4):
-            if step == 12:
+            if step == 32:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 32))
+            elif step == 16:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 16))
+            elif step == 12:
                 _add_to_four_by_twelve(sums, targets, rows, member, column)
             elif step == 8:
                 _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 8))

@@ -83,13 +83,17 @@ def _larger(builder: Any, x: Any, y: Any) -> Any:
     return builder.select((builder.fcmp_ordered if _is_float(x) else builder.icmp_signed)(">", x, y), x, y)
 
 
+def _fold(builder: Any, operation: Callable[..., Any], lanes: Any) -> Any:
+    while (half := lanes.type.count // 2) >= 4:
+        lanes = operation(builder, *(_shuffle(builder, lanes, lanes, [*range(i, i + half)]) for i in (0, half)))
+    return lanes
+
+
 def _reduction(operation: Callable[..., Any]) -> Any:
     """An intrinsic that folds halves down to four lanes, and those as (v0 ∘ v1) ∘ (v2 ∘ v3)."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        (lanes,) = args
-        while (half := lanes.type.count // 2) >= 4:
-            lanes = operation(builder, *(_shuffle(builder, lanes, lanes, [*range(i, i + half)]) for i in (0, half)))
+        lanes = _fold(builder, operation, args[0])
         pairs = operation(builder, lanes, _shuffle(builder, lanes, lanes, [1, 0, 3, 2]))
         return operation(builder, *(builder.extract_element(pairs, _I32(index)) for index in (0, 2)))
 
@@ -120,6 +124,12 @@ def splat(_: Any, value: Any, count: Any) -> Any:
         return None
     vector = Vector(types.unliteral(value), count.literal_value)
     return signature(vector, vector.dtype, count), lambda c, b, s, args: _splat(b, args[0], vector.count)
+
+
+@intrinsic
+def has_wide_registers(_: Any) -> Any:
+    """Whether the target has AVX-512's 32 registers of eight float64; a constant."""
+    return types.boolean(), lambda c, b, s, args: c.get_constant(types.boolean, target_has("avx512f", c))
 
 
 @intrinsic
@@ -241,16 +251,17 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
 
 @intrinsic
 def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """The sums (v0 + v1) + (v2 + v3) of four vectors of four lanes."""
+    """The `total` of each of four vectors."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        args = [_fold(builder, lambda b, x, y: b.fadd(x, y), lanes) for lanes in args]
         ab, cd = (
             builder.fadd(_shuffle(builder, x, y, [0, 4, 2, 6]), _shuffle(builder, x, y, [1, 5, 3, 7]))
             for x, y in (args[:2], args[2:])
         )
         return builder.fadd(_shuffle(builder, ab, cd, [0, 1, 6, 7]), _shuffle(builder, ab, cd, [2, 3, 4, 5]))
 
-    return signature(a, a, b, c, d), generate
+    return signature(Vector(a.dtype, 4), a, b, c, d), generate
 
 
 @intrinsic

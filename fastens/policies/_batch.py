@@ -41,6 +41,7 @@ class Batch(State):
             together = count == _BLOCK and ridge.dim >= _BLOCKS_FROM_DIM and ridge.forgetting == 1.0
             together = together and not ridge.factored and ridge.inverse_is_safe(squares)
             if together:
+                ridge.pending.settle(ridge.matrix)
                 self._update_inverse(ridge.matrix)
                 ridge.trace += squares
             for i in range(count):

@@ -10,6 +10,7 @@ from fastens._state import State, require
 from fastens.kernels._products import combine, divide, dot, multiply, rescale, rescale_rows
 from fastens.kernels._rank_one import factor_inverse, solve_lower, solve_upper, update_factors, update_inverse
 from fastens.kernels._simd import padded
+from fastens.policies._pending import PENDING_FROM_DIM, Pending
 
 SOLVERS = ("auto", "sherman-morrison", "cholesky")
 _RISK_LIMIT = 1e7  # of trace(V) · max diag(V⁻¹) · √rows, which follows the relative error in units of 2⁻⁵³
@@ -20,13 +21,13 @@ _START_AT_ZERO = (
 
 
 class Ridge(State):
-    """V = λI + Σ xxᵀ and θ̂. `matrix` holds V⁻¹ or, once `factored`, the U of V = Uᵀ diag(pivots) U.
+    """V = λI + Σ xxᵀ and θ̂. With `pending`, `matrix` holds V⁻¹; once `factored`, the U of V = Uᵀ diag(pivots) U.
 
     Vectors and both sides of the matrix are padded to a multiple of four, as if by features that are always 0.
     """
 
     saved = (
-        *("factored", "unsafe", "steps", "matrix", "pivots", "rotated", "theta", "offset_fit"),
+        *("factored", "unsafe", "steps", "matrix", "pending", "pivots", "rotated", "theta", "offset_fit"),
         *("trace", "widest", "growth", *_START_AT_ZERO),
     )
 
@@ -40,6 +41,7 @@ class Ridge(State):
     unsafe: int
     steps: int
     matrix: Array
+    pending: Pending
     pivots: Array
     rotated: Array  # U theta and U offset_fit
     residuals: Array  # of those two fits
@@ -64,6 +66,7 @@ class Ridge(State):
         zeros, real = np.zeros(size), np.arange(size) < dim
         # A coordinate waits at most one half-life for its share.
         period = max(1, min(dim, int(math.log(0.5) / math.log(forgetting)))) if forgetting < 1 else 0
+        defers = dim >= PENDING_FROM_DIM and solver == "auto" and forgetting == 1 and not per_arm
         super().__init__(
             dim=dim,
             regularization=regularization,
@@ -85,6 +88,7 @@ class Ridge(State):
             rotated=np.zeros((1 + per_arm, size)),
             residuals=np.zeros(2),
             pivots=np.where(real, regularization, 1.0),
+            pending=Pending(size * defers),
             matrix=np.diag(np.where(real & (not factored), 1 / regularization, 1.0)),
         )
 
@@ -108,6 +112,7 @@ class Ridge(State):
     def factor(self) -> None:
         """Move from V⁻¹ to Cholesky factors, for good."""
         if not self.factored:
+            self.pending.settle(self.matrix)
             factor_inverse(self.matrix, self.pivots, self.work)
             for fit in range(len(self.rotated)):
                 multiply(self.matrix, self.offset_fit if fit else self.theta, self.rotated[fit])
@@ -135,7 +140,11 @@ class Ridge(State):
                 self.factor()
         if not self.factored:
             self.trace += squared_norm
-            self.finish_inverse_update(x, reward, root_weight, update_inverse(self.matrix, x, self.gain))
+            if self.pending.rows.size:
+                variance = self.pending.update(self.matrix, x, self.gain)
+            else:
+                variance = update_inverse(self.matrix, x, self.gain)
+            self.finish_inverse_update(x, reward, root_weight, variance)
             return
         rescale(self.work, 1.0, x)
         residuals = self.residuals
@@ -202,11 +211,18 @@ class Ridge(State):
         coordinate = (self.steps % self.dim * self.refreshed + number) % self.dim
         out[coordinate] = math.sqrt(self.dim / self.refreshed * (1.0 - self.forgetting) * self.regularization)
 
+    @inlined
+    def _multiply(self, vector: Array, out: Array) -> None:
+        if self.pending.rows.size:
+            self.pending.multiply(self.matrix, vector, out)
+        else:
+            multiply(self.matrix, vector, out)
+
     @compiled
     def solve(self, vector: Array, out: Array) -> None:
         """out = V⁻¹ vector, where `out` is another array."""
         if not self.factored:
-            multiply(self.matrix, vector, out)
+            self._multiply(vector, out)
             return
         rescale(out, 1.0, vector)
         solve_lower(self.matrix, out)
@@ -218,7 +234,7 @@ class Ridge(State):
         """xᵀV⁻¹x."""
         work = self.work
         if not self.factored:
-            multiply(self.matrix, x, work)
+            self._multiply(x, work)
             return max(dot(x, work), 0.0)
         rescale(work, 1.0, x)
         solve_lower(self.matrix, work)

@@ -47,6 +47,16 @@ def test_late_products_keep_the_fit_the_spread_and_the_votes(solver):
     assert votes / 6000 == pytest.approx(model.policy.probabilities(np.kron(a[-5:], x[-1])))
 
 
+def test_a_model_that_grows_wide_keeps_its_pending_rows():
+    rng, model = np.random.default_rng(2), FeaturedActions({"regularization": 2.5, "scale": 1.0}, 0)
+    (x, contexts), (a, actions), rewards = late_features(rng, 150, 23), late_features(rng, 150, 4), rng.normal(size=150)
+    for context, action, reward in zip(contexts, actions, rewards, strict=True):
+        model.update(context, action, reward)
+    rows = np.array([np.kron([1, *action], [1, *context]) for action, context in zip(a, x, strict=True)])
+    assert model.policy.state.model.ridge.pending.count > 0
+    assert model.policy.theta == pytest.approx(ridge(rows, rewards))
+
+
 @pytest.mark.parametrize("host", ["sklearn", "river", "coba"])
 def test_a_missing_host_names_its_extra(host, monkeypatch):
     monkeypatch.setitem(sys.modules, host, None)

@@ -26,6 +26,12 @@ def test_a_policy_continues(name):
     assert_allclose(policy.sample(), expected["later"], atol=1e-9)
 
 
+def test_a_wide_policy_continues():
+    policy, rows = fe.load(FOLDER / "wide.fastens"), np.sin(np.arange(20 * 64.0) ** 2).reshape(20, 64)
+    policy.update(rows[13:], rows[13:, 0])  # the file has seen the first 13, of which 5 are pending
+    assert_allclose(policy.theta, np.linalg.solve(rows.T @ rows + 2 * np.eye(64), rows.T @ rows[:, 0]), atol=1e-12)
+
+
 def test_per_arm_continues():
     policy, expected = fe.load(FOLDER / "per-arm.fastens"), EXPECTED["per-arm"]
     assert policy.arms == ["a", 2, ("c", None)]

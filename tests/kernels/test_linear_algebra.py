@@ -54,7 +54,7 @@ def test_cholesky_update_is_accurate_on_duplicate_columns(rng):
 
 
 @pytest.mark.parametrize(("members", "count"), [(1, 1), (3, 0), (4, 5), (9, 64), (18, 131)])
-@pytest.mark.parametrize("dim", [1, 4, 7, 8, 12, 16, 22, 41])
+@pytest.mark.parametrize("dim", [1, 4, 7, 8, 12, 16, 22, 41, 63, 94])
 def test_accumulate_is_a_matrix_product(rng, members, count, dim):
     sums, targets, rows = (
         fenced(rng.standard_normal(shape)) for shape in [(members, dim), (count, members), (count, dim)]

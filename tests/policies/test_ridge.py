@@ -29,7 +29,7 @@ def assert_agrees(policy, fit, X):
 
 @pytest.mark.parametrize("columns", COLUMNS)
 @pytest.mark.parametrize("regularization", [1e-6, 1e-3, 0.7, 1e3])
-@pytest.mark.parametrize("dim", [6, 27])
+@pytest.mark.parametrize("dim", [6, 27, 66])
 def test_hard_columns_agree_with_qr(rng, columns, regularization, dim):
     X = COLUMNS[columns](rng, rng.standard_normal((1500, dim)))
     y = X @ (rng.standard_normal(dim) / abs(X).mean(axis=0)) + rng.standard_normal(len(X))
@@ -72,7 +72,7 @@ def test_ten_million_updates_that_mostly_repeat_one_action(rng, regularization):
 
 @every_kind
 @pytest.mark.parametrize("solver", ["auto", "sherman-morrison", "cholesky"])
-@pytest.mark.parametrize("dim", [1, 5, 26])
+@pytest.mark.parametrize("dim", [1, 5, 26, 70])
 def test_weighted_rows_and_batches_agree_with_qr_and_each_other(rng, make, solver, dim):
     X, y, weights = rng.standard_normal((70, dim)), rng.standard_normal(70), rng.choice([0, 0.3, 1, 4], 70)
     by_row, by_batch = (make(dim, regularization=2.5, solver=solver, seed=1) for _ in range(2))

@@ -1,0 +1,74 @@
+"""Sherman–Morrison for a V⁻¹ that outgrows the first-level cache, where memory traffic is the cost of a step."""
+
+import math
+
+import numpy as np
+
+from fastens._checks import Array
+from fastens._jit import outlined
+from fastens._state import State, require
+from fastens.kernels import _simd as simd
+from fastens.kernels._products import add_to_columns, combine, dot, multiply_lower, rescale, score_rows
+
+PENDING_FROM_DIM = 64
+_CAPACITY = 8
+
+
+class Pending(State):
+    """V⁻¹ = matrix − Σ wwᵀ over the first `count` of `rows`. So a step only reads the matrix, and only half of it.
+
+    While count > 0, the matrix is stale above its diagonal blocks of 4 × 4.
+    """
+
+    saved = ("rows", "count")
+
+    rows: Array
+    count: int
+    overlaps: Array
+    negated: Array
+
+    def __init__(self, size: int) -> None:
+        capacity = _CAPACITY if size else 0
+        rows, negated = np.zeros((capacity, size)), np.zeros((capacity, 4))
+        super().__init__(count=0, rows=rows, overlaps=np.zeros(capacity), negated=negated)
+
+    def check(self) -> None:
+        require(np.logical_and(self.count >= 0, self.count <= self.rows.shape[-2]), "the count of pending rows")
+
+    @outlined
+    def multiply(self, matrix: Array, vector: Array, out: Array) -> None:
+        """out = V⁻¹ vector, where `out` is another array."""
+        multiply_lower(matrix, vector, out)
+        score_rows(self.rows, 0, self.count, vector, self.overlaps)
+        for k in range(self.count):
+            combine(out, -self.overlaps[k], self.rows[k], out)
+
+    @outlined
+    def update(self, matrix: Array, x: Array, gain: Array) -> float:
+        """As `update_inverse`."""
+        if self.count == _CAPACITY:
+            self._subtract_from(matrix)
+        self.multiply(matrix, x, gain)
+        variance = max(dot(x, gain), 0.0)
+        rescale(gain, 1.0 / math.sqrt(1.0 + variance), gain)
+        rescale(self.rows[self.count], 1.0, gain)
+        self.count += 1
+        return variance
+
+    @outlined
+    def settle(self, matrix: Array) -> None:
+        """Make the whole of `matrix` V⁻¹."""
+        if self.count:
+            self._subtract_from(matrix)
+            for i in range(len(matrix)):
+                for j in range(i & -4):
+                    matrix[j, i] = matrix[i, j]
+
+    @outlined
+    def _subtract_from(self, matrix: Array) -> None:
+        rows, negated = self.rows[: self.count], self.negated
+        for i in range(0, len(matrix), 4):
+            for k in range(len(rows)):
+                simd.store(negated, (k, 0), simd.multiply(-1.0, simd.load(simd.splat(0.0, 4), rows, (k, i))))
+            add_to_columns(matrix[i : i + 4], negated, rows, i + 4)
+        self.count = 0
