@@ -20,7 +20,7 @@ from benchmarks.suite import steps
 from benchmarks.suite.common import Job, Problem, accumulations, best_time, one_by_one, rank_one_updates, unit_rows
 
 CODES_FOR_A_FLOAT = 8
-"""A vector holds this many 7-bit codes in the place of one float64, so the screen's peak is taken as that much more."""
+"""A vector holds this many unpacked codes in the place of one float64, so the screen's peak is taken as that much more."""
 
 
 @numba.njit
@@ -60,6 +60,8 @@ def hot_kernels():
     yield "`accumulate`, 64 rows, m = 1,024, d = 48", accumulations(1024, 48), 64 * 1024 * 48, 8 * 1024 * 112, 1
     theorem = Problem(unit_rows(100, 10), members=40_000, horizon=4096).simulation()
     yield "Uniform step, m = 40,000, d = 10", theorem, 40_000 * 10, 8 * 40_000 * 10, 1 / 64
+    wide = Problem(unit_rows(4, 256), members=8, horizon=4096).simulation()
+    yield "Ridge of a step, d = 256", wide, 2.5 * 256**2, 4 * 256**2, 2
     for dim in (32, 256):
         job = rank_one_updates(fe.kernels.sherman_morrison, dim)
         yield f"`sherman_morrison`, d = {dim}", job, 2 * dim**2, 8 * dim**2, 2
@@ -73,7 +75,7 @@ def hot_kernels():
         features = np.random.default_rng(0).random((count, 64), np.float32)
         argmax, size = fe.FiniteActions(features, copy=False).argmax, features.size
         job = one_by_one(argmax, queries[:calls])
-        yield f"7-bit screen from {place}, {count:,} × 64", job, size / CODES_FOR_A_FLOAT, size, 1
+        yield f"4-bit screen from {place}, {count:,} × 64", job, size / CODES_FOR_A_FLOAT, size // 2, 1
     yield (
         f"Batch of 64 queries, {count:,} × 64",
         Job(partial(argmax, queries[:64]), 64),
@@ -87,7 +89,7 @@ def shares():
     note = (
         "µs for a call, step or query. The limit is the longer of the multiply-adds at the peak and the reads at the "
         "bandwidth measured for an array of that size; writes and random numbers count as free. "
-        f"The peak for 7-bit codes is taken as {CODES_FOR_A_FLOAT} times that for float64."
+        f"The peak for codes is taken as {CODES_FOR_A_FLOAT} times that for float64."
     )
     start_table("Share of the limit", note, ("Kernel", "Time", "Limit", "Bound by", "Share"))
     for name, job, multiply_adds, size, passes in hot_kernels():
