@@ -33,6 +33,7 @@ class Search(Chooser):
     distrust: int  # how many more queries skip the coarse copy, since it last ruled out too little
     tops: Array
     survivors: Array
+    weights: Array
     rough: Array
     tile: int
 
@@ -58,6 +59,7 @@ class Search(Chooser):
             distrust=0,
             tops=np.zeros(len(screen.coarse.gains), np.int16),
             survivors=np.zeros(len(screen.coarse.gains), np.int64),
+            weights=np.zeros(padded(dim), np.float32),
             rough=np.zeros(screen.columns.blocks.size // dim, np.float32),
             tile=BLOCK * max(1, _TILE_BYTES // (BLOCK * (padded(dim) + 2))),
             screen=shared(screen),
@@ -84,7 +86,7 @@ class Search(Chooser):
         self.position = self.first
         self.screened = screen.codes.count > 0 and self.probe.aim(theta, screen.frame, screen.weight_limit)
         if self.rough.size and scan.leaders.size == 1 and scan.leaders.mask.size == 0:
-            if screen.columns.sift(scan, theta, self.rough):
+            if screen.columns.sift(scan, theta, self.weights, self.rough):
                 self.position = self.last
         elif self.screened:
             if scan.leaders.size == 1 and self.first <= self.index < self.last and scan.leaders.allows(self.index):

@@ -31,12 +31,14 @@ class Columns(State):
         super().__init__(magnitude=magnitude, blocks=blocks)
 
     @compiled
-    def sift(self, scan: Scan, query: Array, rough: Array) -> bool:
-        """Offer the rows that may be the best one. False if the query is out of range; `rough` is scratch."""
+    def sift(self, scan: Scan, query: Array, weights: Array, rough: Array) -> bool:
+        """Offer the rows that may be the best one. False if the query is out of range; the rest is scratch."""
         blocks = self.blocks
         reaches = sizes = zero = simd.splat(0.0, 4)
         for j in range(0, query.size, 4):
-            size = simd.absolute(simd.load(zero, query, j))
+            part = simd.load(zero, query, j)
+            simd.store(weights, j, simd.to_single(part))
+            size = simd.absolute(part)
             reaches, sizes = simd.multiply_add(size, simd.load(zero, self.magnitude, j), reaches), simd.add(size, sizes)
         reach = simd.total(reaches)
         if not (reach > 1.0 / _RANGE and simd.total(sizes) < _RANGE):
@@ -45,7 +47,7 @@ class Columns(State):
         for pair in range(len(blocks) >> 1):
             first = second = simd.splat(float32(0.0), _BLOCK)
             for j in range(blocks.shape[1]):
-                weight = float32(simd.item(query, j))
+                weight = simd.item(weights, j)
                 first = simd.multiply_add(weight, simd.load(tops, blocks, (2 * pair, j, 0)), first)
                 second = simd.multiply_add(weight, simd.load(tops, blocks, (2 * pair + 1, j, 0)), second)
             simd.store(rough, 2 * pair * _BLOCK, first)

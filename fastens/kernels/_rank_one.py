@@ -17,6 +17,37 @@ def _subtract_multiple(inverse: Array, row: int, column: int, factor: float, par
     simd.store(inverse, (row, column), simd.multiply_add(-factor, part, simd.load(part, inverse, (row, column))))
 
 
+@inlined
+def _is_narrow(matrix: Array) -> bool:
+    """Whether two vectors of eight, which may overlap, cover a row. Then a row needs no loop and no total."""
+    return 8 <= len(matrix) <= 16 and len(matrix) % 4 == 0
+
+
+@inlined
+def _add_ends(sums: Any, factor: float, ends: Any) -> Any:
+    return simd.multiply_add(factor, ends[0], sums[0]), simd.multiply_add(factor, ends[1], sums[1])
+
+
+@inlined
+def _ends(matrix: Array, row: int) -> Any:
+    zero = simd.splat(0.0, 8)
+    return simd.load(zero, matrix, (row, 0)), simd.load(zero, matrix, (row, matrix.shape[1] - 8))
+
+
+@inlined
+def multiply_symmetric(matrix: Array, vector: Array, out: Array) -> None:
+    """`multiply` for a symmetric matrix."""
+    if not _is_narrow(matrix):
+        multiply(matrix, vector, out)
+        return
+    even = odd = simd.splat(0.0, 8), simd.splat(0.0, 8)
+    for row in range(0, len(matrix), 2):
+        even = _add_ends(even, simd.item(vector, row), _ends(matrix, row))
+        odd = _add_ends(odd, simd.item(vector, row + 1), _ends(matrix, row + 1))
+    simd.store(out, len(matrix) - 8, simd.add(even[1], odd[1]))
+    simd.store(out, 0, simd.add(even[0], odd[0]))
+
+
 @compiled
 def update_inverse(inverse: Array, x: Array, work: Array) -> float:
     """Sherman–Morrison in the form P −= wwᵀ, which keeps P exactly symmetric.
@@ -26,7 +57,7 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
     dim = len(inverse)
     whole, zero = dim & -4, simd.splat(0.0, 4)
     if whole == dim:
-        multiply(inverse, x, work)
+        multiply_symmetric(inverse, x, work)
     else:
         score_rows(inverse, 0, dim, x, work)
     total = zero
@@ -37,6 +68,16 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
         variance += x[j] * work[j]
     variance = max(variance, 0.0)  # rounding can make it negative outside the safe range
     shrink = 1.0 / math.sqrt(1.0 + variance)
+    if _is_narrow(inverse):
+        like = simd.splat(0.0, 8)
+        ends = simd.multiply(shrink, simd.load(like, work, 0)), simd.multiply(shrink, simd.load(like, work, dim - 8))
+        simd.store(work, dim - 8, ends[1])
+        simd.store(work, 0, ends[0])
+        for i in range(dim):
+            low, high = _add_ends(_ends(inverse, i), -simd.item(work, i), ends)
+            simd.store(inverse, (i, dim - 8), high)
+            simd.store(inverse, (i, 0), low)
+        return variance
     for j in range(0, whole, 4):
         simd.store(work, j, simd.multiply(shrink, simd.load(zero, work, j)))
     for j in range(whole, dim):

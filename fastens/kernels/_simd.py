@@ -287,6 +287,12 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def to_single(_: Any, vector: Any) -> Any:
+    result = Vector(types.float32, vector.count)
+    return signature(result, vector), lambda c, b, s, args: b.fptrunc(args[0], c.get_value_type(result))
+
+
+@intrinsic
 def signed_halves(_: Any, words: Any) -> Any:
     """Each 64-bit lane as two int32, the low half first, converted to float64."""
     result = Vector(types.float64, 2 * words.count)

@@ -8,7 +8,14 @@ from fastens._checks import Array
 from fastens._jit import compiled, inlined, outlined
 from fastens._state import State, require
 from fastens.kernels._products import combine, divide, dot, multiply, rescale, rescale_rows
-from fastens.kernels._rank_one import factor_inverse, solve_lower, solve_upper, update_factors, update_inverse
+from fastens.kernels._rank_one import (
+    factor_inverse,
+    multiply_symmetric,
+    solve_lower,
+    solve_upper,
+    update_factors,
+    update_inverse,
+)
 from fastens.kernels._simd import padded
 from fastens.policies._pending import PENDING_FROM_DIM, Pending
 
@@ -216,7 +223,7 @@ class Ridge(State):
         if self.pending.rows.size:
             self.pending.multiply(self.matrix, vector, out)
         else:
-            multiply(self.matrix, vector, out)
+            multiply_symmetric(self.matrix, vector, out)
 
     @compiled
     def solve(self, vector: Array, out: Array) -> None:

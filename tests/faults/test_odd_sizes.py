@@ -18,7 +18,9 @@ POLICIES = [
 
 
 @pytest.mark.parametrize("make", POLICIES)
-@pytest.mark.parametrize(("dim", "solver"), [(1, "auto"), (5, "cholesky"), (27, "sherman-morrison"), (67, "auto")])
+@pytest.mark.parametrize(
+    ("dim", "solver"), [(1, "auto"), (5, "cholesky"), (10, "auto"), (27, "sherman-morrison"), (67, "auto")]
+)
 def test_the_fit_is_the_ridge_fit(make, dim, solver):
     features = np.random.default_rng(dim).standard_normal((301, dim))
     policy, catalogue = make(dim, regularization=2.0, solver=solver, seed=0), fe.FiniteActions(features)

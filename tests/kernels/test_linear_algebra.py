@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastens import kernels
 from tests.reference.ridge import RidgeFit, gram
 
-DIMS = [1, 2, 3, 4, 5, 7, 8, 13, 16, 30]
+DIMS = [1, 2, 3, 4, 5, 7, 8, 12, 13, 16, 30]
 
 
 def fenced(array):
