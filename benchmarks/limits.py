@@ -20,7 +20,7 @@ from benchmarks.suite import steps
 from benchmarks.suite.common import Job, Problem, accumulations, best_time, one_by_one, rank_one_updates, unit_rows
 
 CODES_FOR_A_FLOAT = 8
-"""A vector holds this many unpacked codes in the place of one float64, so the screen's peak is taken as that much more."""
+"""A vector holds this many codes in the place of one float64, so the screen's peak is taken as that much more."""
 
 
 @numba.njit

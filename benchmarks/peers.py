@@ -62,7 +62,7 @@ class Contest:
         return Job(partial(play, blocks * BLOCK), blocks * BLOCK * runs)
 
     def race(self, name, jobs):
-        ours, *theirs = 1e6 * best_times(jobs, 2 if self.quick else 3)
+        ours, *theirs = 1e6 * best_times(jobs, 2 if self.quick else 7)
         self.leads[name] = min(theirs) / ours
         return number(ours), *(f"{number(rival)} ({rival / ours:.{1 + (rival < ours)}f}×)" for rival in theirs)
 
@@ -146,7 +146,7 @@ def plot(leads, path):
     axes, ratios = figure.subplots(), np.array(list(leads.values()))
     bars = axes.barh(list(leads), ratios - 1, left=1, color=np.where(ratios < 1, "tab:red", "tab:blue"))
     axes.bar_label(bars, [f"{ratio:.2g}×" if ratio < 10 else f"{ratio:.0f}×" for ratio in ratios], size=8, padding=2)
-    axes.set(xscale="log", xlim=(min(ratios.min(), 1) / 2, max(ratios.max(), 1) * 2), ylim=(len(leads), -1))
+    axes.set(xscale="log", xlim=(min(ratios.min(), 1) / 5, max(ratios.max(), 1) * 3), ylim=(len(leads), -1))
     axes.set_xlabel("time of the fastest rival / time of fastens")
     axes.tick_params(axis="y", labelsize=8)
     save_figure(figure, path)
