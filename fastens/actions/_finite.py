@@ -222,13 +222,17 @@ def _answer_together(asker: Any, search: Search, mask: Array, out: Array) -> Non
 @compiled
 def vote(scores: Array, mask: Array, votes: Array) -> None:
     """Split one vote among the allowed actions with the top score."""
-    top, ties = -math.inf, 0
+    top, ties = -math.inf, 0  # no branch depends on a score, as most would be mispredicted
     for i in range(votes.size):
-        if (mask.size == 0 or mask[i]) and scores[i] >= top:
-            top, ties = scores[i], ties + 1 if scores[i] == top else 1
+        if mask.size == 0 or mask[i]:
+            top = max(top, scores[i])
     for i in range(votes.size):
-        if scores[i] == top and (mask.size == 0 or mask[i]):
-            votes[i] += 1.0 / ties
+        if mask.size == 0 or mask[i]:
+            ties += scores[i] == top
+    share = 1.0 / max(ties, 1)
+    for i in range(votes.size):
+        if mask.size == 0 or mask[i]:
+            votes[i] += share * (scores[i] == top)
 
 
 @compiled
