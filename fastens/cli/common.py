@@ -28,7 +28,7 @@ def add_policy_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def parse_policies(specs: Sequence[str], dim: int) -> dict[str, Policy]:
+def parse_policies(specs: Sequence[str], dim: int, regularization: float | None = None) -> dict[str, Policy]:
     policies = {}
     for spec in specs:
         if spec in policies:
@@ -38,7 +38,8 @@ def parse_policies(specs: Sequence[str], dim: int) -> dict[str, Policy]:
         if not all(equals for _, equals, _ in pairs):
             raise ValueError(f"--policy {spec}: write each option as OPTION=VALUE")
         try:
-            policies[spec] = build_policy(name.lower(), dim, {key.strip(): _value(text) for key, _, text in pairs})
+            options = {key.strip(): _value(text) for key, _, text in pairs}
+            policies[spec] = build_policy(name.lower(), dim, options, regularization)
         except (TypeError, ValueError) as error:
             raise ValueError(f"--policy {spec}: {error}") from None
     return policies

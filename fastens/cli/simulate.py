@@ -17,7 +17,7 @@ from fastens.environments._dataset import DatasetBandit
 from fastens.environments._instances import RandomInstances
 from fastens.environments._linear import NOISE_LAWS
 from fastens.experiments._compare import compare
-from fastens.experiments._sweep_problems import default_noise, fitted_theta
+from fastens.experiments._sweep_problems import default_noise, default_regularization, fitted_theta
 from fastens.policies._per_arm import PerArm
 from fastens.simulation._summary import format_table
 
@@ -38,6 +38,7 @@ class _Problem(NamedTuple):
     description: str
     horizon: int = 10_000
     arms: int | None = None
+    regularization: float | None = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -82,7 +83,7 @@ def run(args: argparse.Namespace) -> None:
     if as_table := (args.out or "").lower().endswith(".csv"):
         require("pandas", "data")
     problem = {"actions": _catalogue, "dataset": _dataset, "built-in": _built_in}[source](args)
-    policies: dict[str, Any] = common.parse_policies(args.policy or ["ensemble"], problem.dim)
+    policies: dict[str, Any] = common.parse_policies(args.policy or ["ensemble"], problem.dim, problem.regularization)
     if problem.arms is not None:
         policies = {name: PerArm(policy, problem.arms) for name, policy in policies.items()}
     horizon = problem.horizon if args.horizon is None else args.horizon
@@ -136,7 +137,10 @@ def _catalogue(args: argparse.Namespace) -> _Problem:
         description += f"\ntheta* is the least-squares fit to column {args.target}, scaled to norm 1."
     noise = _noise(args.noise, default_noise(features, theta))
     description += f"\n{_truth(theta is not None, noise)}"
-    return _Problem(RandomInstances(actions.dim, actions, noise, theta), actions.dim, description)
+    if regularization := None if args.raw else default_regularization(features):
+        description += f"\nTo suit the length of the rows, regularization defaults to {regularization:g}."
+    instances = RandomInstances(actions.dim, actions, noise, theta)
+    return _Problem(instances, actions.dim, description, regularization=regularization)
 
 
 def _dataset(args: argparse.Namespace) -> _Problem:

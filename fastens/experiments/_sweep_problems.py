@@ -87,3 +87,8 @@ def default_noise(features: Array, theta: Array | None) -> float:
     """The sd of the actions' mean rewards, to two digits."""
     spread = np.sqrt(features.var(axis=0).mean()) if theta is None else (features @ theta).std()
     return float(f"{spread:.2g}") or 1.0
+
+
+def default_regularization(features: Array) -> float:
+    """The policies' 0.2, which suits rows of norm 1, for rows that an outlier has made short in the unit ball."""
+    return float(f"{0.2 * np.vdot(features, features) / len(features):.2g}") or 0.2

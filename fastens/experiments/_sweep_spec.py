@@ -17,7 +17,7 @@ import numpy as np
 from fastens import _checks as check
 from fastens._files import PathLike
 from fastens.environments._base import Environment
-from fastens.experiments._sweep_problems import KINDS, LISTS, Problems
+from fastens.experiments._sweep_problems import KINDS, LISTS, Problems, default_regularization
 from fastens.policies._per_arm import PerArm
 from fastens.policies._policy import POLICIES, build_policy, encode_option
 from fastens.simulation._runner import Job
@@ -61,9 +61,11 @@ def _expand(given: Mapping[str, Any], folder: Path) -> Plan:
         with _naming(place):
             environment = problems.build(kind, **options)
             example = environment if isinstance(environment, Environment) else environment(np.random.default_rng(0))
+        scaled = kind == "catalogue" and not options.get("raw")
+        regularization = default_regularization(environment.actions.features) if scaled else None
         for policy_place, policy_name, policy_kind, policy_options in settings:
             with _naming(f"{policy_place} in {place}"):
-                policy = build_policy(policy_kind, example.dim, policy_options)
+                policy = build_policy(policy_kind, example.dim, policy_options, regularization)
                 player = policy if example.arms is None else PerArm(policy, example.arms)
                 job = make_job(player, example, horizon=horizon, runs=1, seed=seed, record=1)
                 own = {f"policy_{key}" if key in _TAKEN else key: value for key, value in policy_options.items()}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -284,10 +285,15 @@ def encode_option(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def build_policy(name: str, dim: int, options: Mapping[str, Any]) -> Policy:
-    """A policy from its name and options that may have been through JSON or TOML."""
+def build_policy(name: str, dim: int, options: Mapping[str, Any], regularization: float | None = None) -> Policy:
+    """A policy from its name and options that may have been through JSON or TOML.
+
+    `regularization` stands in for the default of a policy that has that option.
+    """
     cls = POLICIES[check.choice(name, "policy", POLICIES)]
     decoded = dict(options)
+    if regularization is not None and "regularization" in inspect.signature(cls).parameters:
+        decoded.setdefault("regularization", regularization)
     for option, value in options.items():
         if isinstance(value, dict) and "type" in value:
             kind = OPTION_TYPES[check.choice(value["type"], f"the type of {option}", OPTION_TYPES)]

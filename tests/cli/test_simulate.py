@@ -6,6 +6,7 @@ import pytest
 
 import fastens as fe
 from fastens.cli import main
+from fastens.experiments._sweep_spec import make_plan
 
 SHORT = ["--horizon", "300", "--runs", "3", "--seed", "1"]
 
@@ -53,6 +54,19 @@ def test_a_table_is_described_and_theta_fitted_to_a_column(capsys):
     out = run(capsys, "--actions", "shop.csv", "--target", "price")
     assert "one-hot 'colour'" in out
     assert "fit to column price" in out
+
+
+def test_rows_that_an_outlier_shrinks_do_not_lock_the_default_policy(capsys):
+    features = np.random.default_rng(0).standard_normal((3000, 6))
+    features[range(6), range(6)] = 200
+    np.save("a.npy", features)
+    policies = ["--policy", "ensemble", "--policy", "ensemble:regularization=0.2"]
+    out = json.loads(run(capsys, "--actions", "a.npy", *policies, "--runs", "40", "--horizon", "2000", "--json"))
+    assert "regularization defaults to 0.00043" in out["problem"]
+    assert out["results"][0]["regret"] < out["results"][1]["regret"] / 5
+    spec = {"horizon": 5, "runs": 1, "policy": {"kind": "linucb"}}
+    plan = make_plan(spec | {"environment": {"kind": "catalogue", "file": "a.npy", "raw": [False, True]}})
+    assert [policy["options"]["regularization"] for policy in plan.policies] == [0.00043, 0.2]
 
 
 def test_a_dataset_is_played_per_arm(capsys):
