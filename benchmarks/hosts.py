@@ -1,4 +1,4 @@
-"""Each adapter beside its host's own linear model, on the same data: python benchmarks/hosts.py
+"""Each adapter beside its host's own linear model, on the same data: python -m benchmarks.hosts
 
 Times are CPU µs for a row, on one thread, after a warm-up. "host only" is the same loop around a policy that
 does nothing, and "own work" is the ratio with that time taken off both sides. All models have their defaults.
