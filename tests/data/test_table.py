@@ -111,7 +111,7 @@ def test_the_named_flag_settles_an_ambiguity(read, content, message, options, ex
         ('n,t\n1,a\n2,"b\n3,c\n', "line 3 has an unclosed quote"),
         ('t,n\n"a\nb",1\nc,2\nd,3\ne,oops\n', "line 6, column 'n'"),
         ("a;b\n1.5;2.5\n3.5;4,5\n", "line 3, column 'b'.*--decimal"),
-        (gzip.compress(CLEAN.encode())[:-9], "gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip"),
         (pickle.dumps([1, 2]), "not text"),
         (saved(np.save, np.array([{}])), "pickles"),
         (saved(np.save, np.ones((3, 3)))[:-5], "cannot read"),
