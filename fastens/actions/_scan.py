@@ -104,21 +104,23 @@ class Scan(State):
         while simd.count_bits(bits) > 2:
             bits = self._offer_four(bits, first)
         while bits:
-            self.offer_row(first + simd.lowest_bit(bits))
-            bits &= bits - uint64(1)
+            offset, bits = _take_lowest(bits)
+            self.offer_row(first + offset)
 
     @compiled
     def _offer_four(self, bits: int, first: int) -> int:
         """Score three or four marked rows at once, as one alone waits on its own sum. Returns the other marks."""
-        (a, bits), last = _take_lowest(bits), simd.count_bits(bits) > 3
+        count = min(simd.count_bits(bits), 4)
+        a, bits = _take_lowest(bits)
         b, bits = _take_lowest(bits)
         c, bits = _take_lowest(bits)
-        d, bits = _take_lowest(bits) if last else (c, bits)
+        d, bits = _take_lowest(bits) if count == 4 else (c, bits)
         indices = first + a, first + b, first + c, first + d
         scores = self.rows.score_four(indices, self.query)
-        for place in range(3 + last if simd.lanes_at_least(scores, self.leaders.floor) else 0):
-            if self.leaders.allows(indices[place]):
-                self.leaders.offer(simd.lane(scores, place), indices[place])
+        if simd.lanes_at_least(scores, self.leaders.floor):
+            for place in range(count):
+                if self.leaders.allows(indices[place]):
+                    self.leaders.offer(simd.lane(scores, place), indices[place])
         return bits
 
 

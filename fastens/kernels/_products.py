@@ -236,7 +236,8 @@ def _add_to_four(sums: Array, targets: Array, rows: Array, member: int, column: 
 
 
 @inlined
-def _add_parts(left: Any, right: Any, target: float, parts: Any) -> Any:
+def add_parts(left: Any, right: Any, target: float, parts: Any) -> Any:
+    """(left, right) + target · parts, for a row held as two vectors."""
     return simd.multiply_add(target, parts[0], left), simd.multiply_add(target, parts[1], right)
 
 
@@ -248,10 +249,10 @@ def _add_to_four_by_twelve(sums: Array, targets: Array, rows: Array, member: int
     for i in range(len(rows)):
         # Member by member: 12 sums, 3 parts of the row and 1 target fill AVX2's 16 registers exactly.
         parts = simd.load(left[0], rows, (i, column)), simd.load(right[0], rows, (i, column + 8))
-        a = _add_parts(left[0], right[0], simd.item(targets, (i, member)), parts)
-        b = _add_parts(left[1], right[1], simd.item(targets, (i, member + 1)), parts)
-        c = _add_parts(left[2], right[2], simd.item(targets, (i, member + 2)), parts)
-        d = _add_parts(left[3], right[3], simd.item(targets, (i, member + 3)), parts)
+        a = add_parts(left[0], right[0], simd.item(targets, (i, member)), parts)
+        b = add_parts(left[1], right[1], simd.item(targets, (i, member + 1)), parts)
+        c = add_parts(left[2], right[2], simd.item(targets, (i, member + 2)), parts)
+        d = add_parts(left[3], right[3], simd.item(targets, (i, member + 3)), parts)
         left, right = (a[0], b[0], c[0], d[0]), (a[1], b[1], c[1], d[1])
     _store_four(sums, member, column, left)
     _store_four(sums, member, column + 8, right)

@@ -9,7 +9,7 @@ from typing import Any
 from fastens._checks import Array
 from fastens._jit import compiled, inlined, outlined
 from fastens.kernels import _simd as simd
-from fastens.kernels._products import combine, multiply, partial_dots, rescale, score_rows
+from fastens.kernels._products import add_parts, combine, dot, multiply, partial_dots, rescale, score_rows
 
 
 @inlined
@@ -21,11 +21,6 @@ def _subtract_multiple(inverse: Array, row: int, column: int, factor: float, par
 def _is_narrow(matrix: Array) -> bool:
     """Whether two vectors of eight, which may overlap, cover a row. Then a row needs no loop and no total."""
     return 8 <= len(matrix) <= 16 and len(matrix) % 4 == 0
-
-
-@inlined
-def _add_ends(sums: Any, factor: float, ends: Any) -> Any:
-    return simd.multiply_add(factor, ends[0], sums[0]), simd.multiply_add(factor, ends[1], sums[1])
 
 
 @inlined
@@ -42,8 +37,8 @@ def multiply_symmetric(matrix: Array, vector: Array, out: Array) -> None:
         return
     even = odd = simd.splat(0.0, 8), simd.splat(0.0, 8)
     for row in range(0, len(matrix), 2):
-        even = _add_ends(even, simd.item(vector, row), _ends(matrix, row))
-        odd = _add_ends(odd, simd.item(vector, row + 1), _ends(matrix, row + 1))
+        even = add_parts(even[0], even[1], simd.item(vector, row), _ends(matrix, row))
+        odd = add_parts(odd[0], odd[1], simd.item(vector, row + 1), _ends(matrix, row + 1))
     simd.store(out, len(matrix) - 8, simd.add(even[1], odd[1]))
     simd.store(out, 0, simd.add(even[0], odd[0]))
 
@@ -74,7 +69,8 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
         simd.store(work, dim - 8, ends[1])
         simd.store(work, 0, ends[0])
         for i in range(dim):
-            low, high = _add_ends(_ends(inverse, i), -simd.item(work, i), ends)
+            low, high = _ends(inverse, i)
+            low, high = add_parts(low, high, -simd.item(work, i), ends)
             simd.store(inverse, (i, dim - 8), high)
             simd.store(inverse, (i, 0), low)
         return variance
@@ -94,6 +90,22 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
     for j in range(whole, dim):
         for i in range(j + 1):
             inverse[j, i] = inverse[i, j] = inverse[i, j] - work[i] * work[j]
+    return variance
+
+
+@inlined
+def apply_updates(updates: Array, count: int, x: Array, product: Array, overlaps: Array) -> None:
+    """Turn `product` from Px into (P − Σ wwᵀ)x, over the first `count` rows w of `updates`."""
+    score_rows(updates, 0, count, x, overlaps)
+    for k in range(count):
+        combine(product, -overlaps[k], updates[k], product)
+
+
+@inlined
+def product_to_update(x: Array, product: Array) -> float:
+    """Turn a padded `product` from Px into the w of `update_inverse`. Returns q."""
+    variance = max(dot(x, product), 0.0)
+    rescale(product, 1.0 / math.sqrt(1.0 + variance), product)
     return variance
 
 

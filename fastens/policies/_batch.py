@@ -1,6 +1,5 @@
 """Learning from many rows at once."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from fastens._checks import Array
 from fastens._jit import compiled
 from fastens._state import State
-from fastens.kernels._products import add_products, combine, copy_row, dot, rescale, score_rows
+from fastens.kernels._products import add_products, copy_row, dot, rescale
+from fastens.kernels._rank_one import apply_updates, product_to_update
 from fastens.kernels._simd import padded
 
 _BLOCK = 16
@@ -63,10 +63,7 @@ class Batch(State):
                 transposed[j, i], gains[i, j] = rows[i, j], 0.0
         add_products(gains, transposed, inverse)
         for i in range(_BLOCK):
-            score_rows(gains, 0, i, rows[i], self.overlaps)
-            for k in range(i):
-                combine(gains[i], -self.overlaps[k], gains[k], gains[i])
-            self.variances[i] = max(dot(rows[i], gains[i]), 0.0)
-            rescale(gains[i], 1.0 / math.sqrt(1.0 + self.variances[i]), gains[i])
+            apply_updates(gains, i, rows[i], gains[i], self.overlaps)
+            self.variances[i] = product_to_update(rows[i], gains[i])
             rescale(self.negated[i], -1.0, gains[i])
         add_products(inverse, self.negated, gains)

@@ -1,14 +1,13 @@
 """Sherman–Morrison for a V⁻¹ that outgrows the first-level cache, where memory traffic is the cost of a step."""
 
-import math
-
 import numpy as np
 
 from fastens._checks import Array
 from fastens._jit import outlined
 from fastens._state import State, require
 from fastens.kernels import _simd as simd
-from fastens.kernels._products import add_to_columns, combine, dot, multiply_lower, rescale, score_rows
+from fastens.kernels._products import add_to_columns, multiply_lower, rescale
+from fastens.kernels._rank_one import apply_updates, product_to_update
 
 PENDING_FROM_DIM = 64
 _CAPACITY = 8
@@ -39,9 +38,7 @@ class Pending(State):
     def multiply(self, matrix: Array, vector: Array, out: Array) -> None:
         """out = V⁻¹ vector, where `out` is another array."""
         multiply_lower(matrix, vector, out)
-        score_rows(self.rows, 0, self.count, vector, self.overlaps)
-        for k in range(self.count):
-            combine(out, -self.overlaps[k], self.rows[k], out)
+        apply_updates(self.rows, self.count, vector, out, self.overlaps)
 
     @outlined
     def update(self, matrix: Array, x: Array, gain: Array) -> float:
@@ -49,8 +46,7 @@ class Pending(State):
         if self.count == _CAPACITY:
             self._subtract_from(matrix)
         self.multiply(matrix, x, gain)
-        variance = max(dot(x, gain), 0.0)
-        rescale(gain, 1.0 / math.sqrt(1.0 + variance), gain)
+        variance = product_to_update(x, gain)
         rescale(self.rows[self.count], 1.0, gain)
         self.count += 1
         return variance
