@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from fastens._archive import read_archive
-from fastens._files import PathLike
+from fastens._runtime import PathLike
 from fastens.experiments._compare import Comparison
-from fastens.policies._per_arm import per_arm_from_header
-from fastens.policies._policy import build_policy
-from fastens.simulation._result import Result
+from fastens.policies import build_policy, per_arm_from_header
+from fastens.simulation import Result
+from fastens.storage import read_archive
 
 
 def load(path: PathLike) -> Any:

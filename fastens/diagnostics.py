@@ -5,17 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
 from fastens import theory
-from fastens._checks import Array
-from fastens.actions._base import ActionSet
-from fastens.actions._finite import FiniteActions
-from fastens.actions._oracle import OracleActions
-from fastens.environments._linear import LinearBandit
-from fastens.policies._ensemble import EnsembleSampling
-from fastens.policies._linucb import LinUCB
-from fastens.policies._per_arm import PerArm
-from fastens.policies._policy import Policy
+from fastens._runtime import Array, check
+from fastens.actions import ActionSet, FiniteActions, OracleActions
+from fastens.environments import LinearBandit
+from fastens.policies import EnsembleSampling, LinUCB, PerArm, Policy
 
 __all__ = ["beta", "estimation_error", "optimistic_share", "potential", "singular_values", "snapshot", "spread"]
 

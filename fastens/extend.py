@@ -1,9 +1,7 @@
 """For adding a policy or an environment from outside the package. See docs/extending.md."""
 
-from fastens._jit import compiled
-from fastens._state import shared
-from fastens.environments._base import Environment, World
-from fastens.policies._model import Model
-from fastens.policies._policy import Policy
+from fastens._runtime import compiled, shared
+from fastens.environments import Environment, World
+from fastens.policies import Model, Policy
 
 __all__ = ["Environment", "Model", "Policy", "World", "compiled", "shared"]

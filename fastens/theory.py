@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
+from fastens._runtime import check
 
 __all__ = [
     "beta",

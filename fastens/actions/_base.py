@@ -5,13 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import compiled, inlined
-from fastens._state import State, shared
-from fastens._state_type import sibling
-from fastens.kernels._products import copy_row
-from fastens.kernels._simd import padded
+from fastens._runtime import Array, State, check, compiled, inlined, shared, sibling
+from fastens.kernels.products import copy_row
+from fastens.kernels.simd import padded
 
 
 class Chooser(State):
@@ -35,6 +31,17 @@ class Chooser(State):
     @inlined
     def answer(self) -> None:
         """Nothing is left to do where `ask` finds the maximiser at once."""
+
+    @inlined
+    def answer_group(self, offsets: Array) -> None:
+        """`answer` for the choosers of one set that lie these many bytes on, which may share passes over it."""
+        busy = offsets.size > 1
+        while busy:
+            busy = False
+            for i in range(1, offsets.size, 2):
+                busy |= sibling(self, offsets[i - 1]).advance(sibling(self, offsets[i]))
+        for i in range(offsets.size):
+            sibling(self, offsets[i]).answer()
 
     @inlined
     def report(self, out: Array) -> None:

@@ -4,12 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import compiled
-from fastens._state import State, shared
-from fastens.actions._search import Search
-from fastens.kernels import _random as random
+from fastens._runtime import Array, State, check, compiled, shared
+from fastens.actions.search._search import Search
+from fastens.kernels import random
 
 _CYCLE, _SPHERE, _SUBSETS = range(3)
 

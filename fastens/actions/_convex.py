@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import compiled, inlined
-from fastens._state import shared
+from fastens._runtime import Array, check, compiled, inlined, shared
 from fastens.actions._base import ActionSet, Chooser
-from fastens.kernels import _random as random
-from fastens.kernels._products import combine, dot, largest_magnitude, rescale, score_rows
-from fastens.kernels._simd import padded
+from fastens.kernels import random
+from fastens.kernels.products import combine, dot, largest_magnitude, rescale, score_rows
+from fastens.kernels.simd import padded
 
 _BALL, _ELLIPSOID, _BOX, _SIMPLEX = range(4)
 

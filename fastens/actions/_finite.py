@@ -8,17 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array, plain_vector
-from fastens._jit import compiled
-from fastens._state import ANY_VECTOR, REAL, entry, memory, rows, stack
+from fastens._runtime import ANY_VECTOR, REAL, Array, check, compiled, entry, memory, plain_vector, rows, stack
 from fastens.actions._base import ActionSet, Queries, answer_all
-from fastens.actions._codes import BLOCK
-from fastens.actions._leaders import NO_MASK
-from fastens.actions._scan import Rows
-from fastens.actions._screen import Screen
-from fastens.actions._search import Search
-from fastens.kernels._simd import padded
+from fastens.actions.search._codes import BLOCK
+from fastens.actions.search._leaders import NO_MASK
+from fastens.actions.search._scan import Rows
+from fastens.actions.search._screen import Screen
+from fastens.actions.search._search import Search
+from fastens.kernels.simd import padded
 
 _SHARE_FROM = 2**19  # bytes of codes; below this they stay in the cache between passes anyway
 _GROUP = 16

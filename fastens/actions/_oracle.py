@@ -11,10 +11,7 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from fastens import _checks as check
-from fastens._checks import LIMIT, Array
-from fastens._jit import compiled
-from fastens._state_type import call_address
+from fastens._runtime import LIMIT, Array, call_address, check, compiled
 from fastens.actions._base import ActionSet
 from fastens.actions._convex import Continuous
 

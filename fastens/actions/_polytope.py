@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
+from fastens._runtime import Array, check
 from fastens.actions._oracle import OracleActions
 
 _INFEASIBLE = 2

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import LIMIT, Array
+from fastens._runtime import LIMIT, Array
 
 _SEQUENCES = frozenset({list, tuple})
 

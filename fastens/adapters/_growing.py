@@ -6,18 +6,12 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastens import _checks as check
-from fastens._checks import LIMIT, Array
-from fastens._jit import compiled, inlined
-from fastens._state import entry, saved_arrays
-from fastens.actions._finite import vote
-from fastens.actions._leaders import NO_MASK
+from fastens._runtime import LIMIT, Array, check, compiled, entry, inlined, saved_arrays
+from fastens.actions import NO_MASK, vote
 from fastens.adapters._columns import Columns
-from fastens.kernels._products import combine, dot, score_rows
-from fastens.kernels._simd import padded
-from fastens.policies._ensemble import EnsembleSampling
-from fastens.policies._learner import NUMBERS
-from fastens.policies._per_arm import PerArm
+from fastens.kernels.products import combine, dot, score_rows
+from fastens.kernels.simd import padded
+from fastens.policies import NUMBERS, EnsembleSampling, PerArm
 
 _VECTOR, _MATRIX, _MASK = types.float64[::1], types.float64[:, ::1], types.boolean[::1]
 

@@ -5,11 +5,10 @@ import random
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from fastens import _checks as check
-from fastens._optional import require
+from fastens._runtime import check, require_extra
 from fastens.adapters._growing import FeaturedActions, LabelledArms, checked_reward
 
-require("coba", "coba")
+require_extra("coba", "coba")
 
 from coba.primitives import Learner, is_batch  # noqa: E402
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fastens._optional import require
+from fastens._runtime import require_extra
 from fastens.adapters._growing import LabelledArms
 
-require("river", "river")
+require_extra("river", "river")
 
 from river.bandit.base import ContextualPolicy  # noqa: E402
 

@@ -5,12 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._optional import require
-from fastens.policies._ensemble import EnsembleSampling
+from fastens._runtime import Array, check, require_extra
+from fastens.policies import EnsembleSampling
 
-require("sklearn", "sklearn")
+require_extra("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data  # noqa: E402

@@ -13,10 +13,8 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from fastens._files import write_atomically
-from fastens._optional import require
-from fastens._text import csv_text
-from fastens.policies._policy import POLICIES, Policy, build_policy
+from fastens._runtime import csv_text, require_extra, write_atomically
+from fastens.policies import POLICIES, Policy, build_policy
 
 
 def add_policy_flag(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +70,7 @@ def executor_at(address: str | None) -> Iterator[Executor | None]:
         return
     if not re.fullmatch(r"(\w+://)?[^/\s]+:\d+/?", address):
         raise ValueError(f"--scheduler must be an address such as tcp://HOST:8786, not {address!r}")
-    distributed = require("distributed", "dask")
+    distributed = require_extra("distributed", "dask")
     try:
         client = distributed.Client(address.rstrip("/"), set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
@@ -99,14 +97,14 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str | None
             raise ValueError(f"{flag} {name} would overwrite another file of this command")
         taken.add(path)
         if flag == "--plot":
-            formats = require("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
+            formats = require_extra("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
             if path.suffix[1:].lower() not in formats:
                 raise ValueError(f"--plot {name}: end the name in an image format such as .png, .svg or .pdf")
 
 
 def save_plot(path: str, draw: Callable[[Any], object]) -> None:
     """Call `draw` with new axes and write the figure. It needs no display."""
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(7, 4.5), layout="constrained")
+    figure = require_extra("matplotlib.figure", "plot").Figure(figsize=(7, 4.5), layout="constrained")
     draw(figure.subplots())
     with write_atomically(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=120)

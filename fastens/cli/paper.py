@@ -5,9 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from fastens import _checks as check
-from fastens._files import write_atomically
-from fastens._optional import require
+from fastens._runtime import check, require_extra, write_atomically
 from fastens.cli import common
 from fastens.experiments.paper import EXPERIMENTS
 from fastens.experiments.paper._lab import Lab
@@ -41,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _prepared(folder: Path) -> Path:
-    require("matplotlib.figure", "plot")
+    require_extra("matplotlib.figure", "plot")
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"--out {folder} is a file, not a folder")
     folder.mkdir(parents=True, exist_ok=True)

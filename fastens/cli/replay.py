@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
 from fastens import data
 from fastens._load import load
+from fastens._runtime import check
 from fastens.cli import common
 from fastens.cli.reading import add_reading_flags, reading_options
 from fastens.experiments._off_policy import estimate_value
 from fastens.experiments._replay import replay
-from fastens.policies._per_arm import PerArm
-from fastens.policies._policy import Policy
-from fastens.simulation._summary import format_table
+from fastens.policies import PerArm, Policy
+from fastens.simulation import format_table
 
 _FLAGS_OF_MODES = {
     "policy": ("replay", "--train"),

@@ -5,21 +5,16 @@ import sys
 import time
 from typing import Any, NamedTuple
 
-from fastens import _checks as check
 from fastens import data
-from fastens._checks import Array
-from fastens._optional import require
-from fastens.actions._convex import Ball
-from fastens.actions._finite import FiniteActions
+from fastens._runtime import Array, check, require_extra
+from fastens.actions import Ball, FiniteActions
 from fastens.cli import common
 from fastens.cli.reading import add_reading_flags, reading_options
-from fastens.environments._dataset import DatasetBandit
-from fastens.environments._instances import RandomInstances
-from fastens.environments._linear import NOISE_LAWS
+from fastens.environments import NOISE_LAWS, DatasetBandit, RandomInstances
 from fastens.experiments._compare import compare
 from fastens.experiments._sweep_problems import default_noise, default_regularization, fitted_theta
-from fastens.policies._per_arm import PerArm
-from fastens.simulation._summary import format_table
+from fastens.policies import PerArm
+from fastens.simulation import format_table
 
 _FLAGS_OF_SOURCES = {
     "dim": ("built-in",),
@@ -81,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
             )
     common.check_outputs({"--plot": args.plot, "--out": args.out}, [args.actions, args.dataset])
     if as_table := (args.out or "").lower().endswith(".csv"):
-        require("pandas", "data")
+        require_extra("pandas", "data")
     problem = {"actions": _catalogue, "dataset": _dataset, "built-in": _built_in}[source](args)
     policies: dict[str, Any] = common.parse_policies(args.policy or ["ensemble"], problem.dim, problem.regularization)
     if problem.arms is not None:

@@ -5,8 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from fastens import _checks as check
-from fastens._optional import require
+from fastens._runtime import check, require_extra
 from fastens.cli import common
 from fastens.experiments._sweep import default_folder, run_plan
 from fastens.experiments._sweep_result import Rows, varying
@@ -33,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     in_use = [args.spec, out, out / MANIFEST, *(plan.folder / Path(name).expanduser() for name in plan.inputs)]
     common.check_outputs({"--plot": args.plot, "--csv": args.csv}, [str(path) for path in in_use])
     if args.csv:
-        require("pandas", "data")
+        require_extra("pandas", "data")
     if args.against is not None:
         check.choice(args.against, "--against", plan.cells[0])
     started = time.perf_counter()

@@ -10,7 +10,7 @@ import numpy as np
 
 import fastens as fe
 from fastens.cli import common
-from fastens.policies._policy import POLICIES
+from fastens.policies import POLICIES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

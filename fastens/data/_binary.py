@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._optional import require
+from fastens._runtime import require_extra
 
 Columns = list[tuple[str, np.ndarray]]
 
@@ -46,8 +46,8 @@ def numpy_columns(data: bytes, choice: str | None) -> Columns:
 
 
 def parquet_columns(data: bytes) -> Columns:
-    require("pandas", "data")
-    arrow, parquet = require("pyarrow", "data"), require("pyarrow.parquet", "data")
+    require_extra("pandas", "data")
+    arrow, parquet = require_extra("pyarrow", "data"), require_extra("pyarrow.parquet", "data")
     try:
         frame = parquet.ParquetFile(arrow.BufferReader(data)).read().to_pandas()
         frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)

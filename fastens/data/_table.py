@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._optional import require
+from fastens._runtime import require_extra
 from fastens.data import _binary, _delimited
 from fastens.data._cells import BOOLEAN, MISSING, MISSING_NUMBER, QUANTITY, is_number, number, tidy
 
@@ -127,7 +127,7 @@ class Table:
 
     def _distinct(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Each row's place among the column's distinct cells, and those cells."""
-        codes, cells = require("pandas", "data").factorize(self._columns[name])
+        codes, cells = require_extra("pandas", "data").factorize(self._columns[name])
         return codes, ["" if cell.lower() in self.missing_values else cell for cell in map(tidy, cells)]
 
     def _find_decimal(self, delimiter: str | None) -> str | None:
@@ -242,7 +242,7 @@ def read_table(
     `drop` and `categorical` take columns by name or 0-based position. `missing_values` are further
     cells that mean "missing". Missing values stay missing, and `attrs["notes"]` lists what was assumed.
     """
-    pandas = require("pandas", "data")
+    pandas = require_extra("pandas", "data")
     with naming(path):
         table = Table(
             path,

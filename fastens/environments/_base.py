@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from fastens._checks import Array
-from fastens._jit import inlined, outlined
-from fastens._state import State
-from fastens.actions._base import ActionSet, Chooser
-from fastens.kernels import _random as random
+from fastens._runtime import Array, State, inlined, outlined
+from fastens.actions import ActionSet, Chooser
+from fastens.kernels import random
 
 
 class World(State):

@@ -4,14 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import compiled, inlined
-from fastens._state import shared
-from fastens.actions._base import Chooser
+from fastens._runtime import Array, check, compiled, inlined, shared
+from fastens.actions import Chooser
 from fastens.environments._base import Environment, World
-from fastens.kernels import _random as random
-from fastens.kernels._products import copy_row
+from fastens.kernels import random
+from fastens.kernels.products import copy_row
 
 
 class Table(World):

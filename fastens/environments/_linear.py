@@ -4,16 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import LIMIT, Array
-from fastens._jit import compiled, inlined
-from fastens.actions._base import ActionSet
-from fastens.actions._changing import ChangingActions, Supply
-from fastens.actions._finite import FiniteActions
-from fastens.actions._search import Search
+from fastens._runtime import LIMIT, Array, check, compiled, inlined
+from fastens.actions import ActionSet, ChangingActions, FiniteActions, Search, Supply
 from fastens.environments._base import Environment, World
-from fastens.kernels import _random as random
-from fastens.kernels._products import dot
+from fastens.kernels import random
+from fastens.kernels.products import dot
 
 NOISE_LAWS = ("gaussian", "bounded", "bernoulli")
 _GAUSSIAN, _BOUNDED, _BERNOULLI = range(3)

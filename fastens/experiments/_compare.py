@@ -5,15 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._archive import write_archive
-from fastens._checks import Array
-from fastens._files import PathLike
-from fastens._optional import require
-from fastens.environments._base import Environment
-from fastens.simulation._result import Result
-from fastens.simulation._simulate import make_job, simulate
-from fastens.simulation._summary import Summary, standard_error
+from fastens._runtime import Array, PathLike, check, require_extra
+from fastens.environments import Environment
+from fastens.simulation import Result, Summary, make_job, simulate, standard_error
+from fastens.storage import write_archive
 
 
 class Comparison(Mapping[str, Result]):
@@ -53,7 +48,7 @@ class Comparison(Mapping[str, Result]):
     def to_frame(self) -> Any:
         """The results' frames one below another, with a column for the policy."""
         frames = {name: result.to_frame() for name, result in self.items()}
-        return require("pandas", "data").concat(frames, names=["policy"]).reset_index(0).reset_index(drop=True)
+        return require_extra("pandas", "data").concat(frames, names=["policy"]).reset_index(0).reset_index(drop=True)
 
     def save(self, path: PathLike) -> None:
         """Write it atomically, for `fastens.load`."""

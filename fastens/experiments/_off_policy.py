@@ -8,14 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._state import rows
+from fastens._runtime import Array, check, rows
 from fastens.data import Log
 from fastens.experiments._replay import Decisions, checked_log, log_parts, warn_unlogged
-from fastens.policies._greedy import Greedy
-from fastens.policies._per_arm import PerArm
-from fastens.simulation._summary import Summary, standard_error
+from fastens.policies import Greedy, PerArm
+from fastens.simulation import Summary, standard_error
 
 _FOLDS = 5
 _DRAWS = 32  # for each row, where a policy's probabilities are not exact

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._optional import require
+from fastens._runtime import Array, check, require_extra
 from fastens.data import Log
-from fastens.environments._log import LogBandit
-from fastens.policies._per_arm import PerArm
-from fastens.simulation._simulate import simulate
-from fastens.simulation._summary import Summary
+from fastens.environments import LogBandit
+from fastens.policies import PerArm
+from fastens.simulation import Summary, simulate
 
 _LEAST_PROBABILITY = 1e-30  # keeps squares of weighted rewards finite
 
@@ -88,7 +85,7 @@ def log_parts(log: Any) -> tuple[Any, list[Any], Any, Any]:
 def checked_log(log: Any, arms: Sequence[Any], names: check.Names) -> Decisions:
     contexts, actions, rewards, chances = log_parts(log)
     if names and isinstance(log, Log):
-        contexts = require("pandas", "data").DataFrame(contexts, columns=log.names)
+        contexts = require_extra("pandas", "data").DataFrame(contexts, columns=log.names)
     contexts = check.floats(check.align(contexts, "contexts", names)[0], "contexts", (len(actions), None))
     if contexts.size == 0:
         raise ValueError("the log must have at least one row and one column of contexts")

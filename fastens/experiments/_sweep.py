@@ -5,15 +5,12 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from fastens import _checks as check
-from fastens._files import PathLike
+from fastens._runtime import PathLike, check
 from fastens.experiments._sweep_result import Sweep
 from fastens.experiments._sweep_spec import Plan, make_plan
 from fastens.experiments._sweep_store import Store
-from fastens.policies._learner import warn_unsafe
-from fastens.simulation._remote import Piece, play_pieces, require_executor
-from fastens.simulation._runner import Records
-from fastens.simulation._simulate import progress_bar
+from fastens.policies import warn_unsafe
+from fastens.simulation import Piece, Records, play_pieces, progress_bar, require_executor
 
 
 def sweep(

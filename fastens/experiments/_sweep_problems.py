@@ -8,13 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
 from fastens import data
-from fastens._checks import Array
-from fastens.actions._convex import Ball
-from fastens.actions._finite import FiniteActions
-from fastens.environments._dataset import DatasetBandit
-from fastens.environments._instances import RandomInstances
+from fastens._runtime import Array, check
+from fastens.actions import Ball, FiniteActions
+from fastens.environments import DatasetBandit, RandomInstances
 
 LISTS = ("theta", "drop", "keep", "categorical", "missing_values")
 """Options whose single value is a list."""

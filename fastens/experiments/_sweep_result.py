@@ -7,13 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._files import PathLike
-from fastens._optional import require
-from fastens._text import plot_text
+from fastens._runtime import PathLike, check, plot_text, require_extra
 from fastens.experiments._sweep_store import Store
-from fastens.simulation._result import Result
-from fastens.simulation._summary import format_table
+from fastens.simulation import Result, format_table
 
 
 class Rows(list[dict[str, Any]]):
@@ -56,7 +52,7 @@ class Sweep:
 
     def to_frame(self, *, final: bool = False) -> Any:
         """A tidy DataFrame with a row for each cell, run and checkpoint, or for the horizon alone if `final`."""
-        pandas = require("pandas", "data")
+        pandas = require_extra("pandas", "data")
         rows = self._store.runs * (1 if check.flag(final, "final") else len(self._store.steps))
         check.require_memory(16 * rows * len(self) * (len(self.cells[0]) + 4), "the frame (see final=True)")
         numbers = pandas.concat([self._result(i, final=final).to_frame() for i in range(len(self))], ignore_index=True)
@@ -79,7 +75,7 @@ class Sweep:
             name = _name(row, [key for key in ("policy", *self._varying) if key != against])
             lines.setdefault(name, []).append((row[against], row[figure], 2 * row[f"{figure}_se"]))
         if ax is None:
-            ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+            ax = require_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
         _draw(ax, lines)
         ylabel = f"{'cumulative regret' if metric == 'regret' else 'average reward'} at step {self._store.steps[-1]}"
         ax.set(xlabel=plot_text(against), ylabel=ylabel)

@@ -14,14 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._files import PathLike
-from fastens.environments._base import Environment
+from fastens._runtime import PathLike, check
+from fastens.environments import Environment
 from fastens.experiments._sweep_problems import KINDS, LISTS, Problems, default_regularization
-from fastens.policies._per_arm import PerArm
-from fastens.policies._policy import POLICIES, build_policy, encode_option
-from fastens.simulation._runner import Job
-from fastens.simulation._simulate import checkpoints, make_job
+from fastens.policies import POLICIES, PerArm, build_policy, encode_option
+from fastens.simulation import Job, checkpoints, make_job
 
 _DEFAULTS = {"runs": 20, "seed": 0, "record": 100, "environment": {"kind": "random"}}
 # A user's own policy may have an option that is called like another column.

@@ -11,14 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._archive import read_archive, write_archive
-from fastens._checks import Array
-from fastens._files import PathLike, write_atomically
+from fastens._runtime import Array, PathLike, check, write_atomically
 from fastens._version import __version__
 from fastens.experiments._sweep_spec import Plan
-from fastens.simulation._remote import Piece
-from fastens.simulation._runner import Records
+from fastens.simulation import Piece, Records
+from fastens.storage import read_archive, write_archive
 
 VERSION = 1
 MANIFEST = "sweep.json"

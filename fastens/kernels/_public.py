@@ -4,12 +4,10 @@ import math
 
 from numba import uint64
 
-from fastens._checks import Array
-from fastens._jit import compiled
-from fastens.kernels import _random
-from fastens.kernels import _simd as simd
-from fastens.kernels._products import add_products, four_dots, four_from, last_part
-from fastens.kernels._rank_one import update_factors, update_inverse
+from fastens._runtime import Array, compiled
+from fastens.kernels import random, simd
+from fastens.kernels.products import add_products, four_dots, four_from, last_part
+from fastens.kernels.rank_one import update_factors, update_inverse
 
 
 @compiled
@@ -81,25 +79,25 @@ def _require_stream(stream: Array) -> None:
 def seed_stream(stream: Array, seed: int, index: int) -> None:
     """Fill `stream`, a uint64 array of length 4, with the state of stream number `index` of `seed`."""
     _require_stream(stream)
-    _random.seed(stream, seed, index, 0)
+    random.seed(stream, seed, index, 0)
 
 
 @compiled
 def random_word(stream: Array) -> int:
     """The next 64 bits, as `numpy.random.SFC64` gives them from the same state."""
     _require_stream(stream)
-    return _random.next_word(stream)
+    return random.next_word(stream)
 
 
 @compiled
 def random_uniform(stream: Array) -> float:
     """One draw from [0, 1)."""
     _require_stream(stream)
-    return _random.uniform(stream)
+    return random.uniform(stream)
 
 
 @compiled
 def random_normal(stream: Array) -> float:
     """One draw from N(0, 1)."""
     _require_stream(stream)
-    return _random.normal(stream)
+    return random.normal(stream)

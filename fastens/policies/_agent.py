@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import LIMIT, Array
-from fastens._jit import compiled, inlined, outlined
-from fastens._state import State
-from fastens.actions._search import Search
-from fastens.kernels import _random as random
-from fastens.kernels._products import copy_row, dot, is_within
+from fastens._runtime import LIMIT, Array, State, compiled, inlined, outlined, overwrite
+from fastens.actions import Search
+from fastens.kernels import random
+from fastens.kernels.products import copy_row, dot, is_within
 from fastens.policies._model import Model, load_row
 from fastens.policies._scale import Scale
 
@@ -73,8 +71,15 @@ class Agent(State):
             self.model.propose(chooser, self.radius(), self.stream, key)
 
     @inlined
-    def learn(self, chooser: Any, reward: float) -> None:
-        self.model.observe(chooser.chosen, reward, 1.0)
+    def learn(self, x: Array, index: int, reward: float) -> None:
+        self.model.observe(x, reward, 1.0)
+
+    @outlined
+    def restart(self, template: Any, key: int, run: int) -> None:
+        overwrite(self.model, template.model)
+        random.seed(self.stream, key, run, 0)
+        if self.model.ridge.steps == 0:
+            self.model.start(self.stream)
 
     @compiled
     def _pick(self, search: Search) -> int:

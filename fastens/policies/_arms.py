@@ -5,15 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined, outlined
-from fastens._state import State, memory, require, rows, shared, stack
-from fastens._state_type import sibling
-from fastens.actions._base import Chooser
-from fastens.actions._finite import vote
-from fastens.actions._leaders import Leaders
-from fastens.kernels import _random as random
-from fastens.kernels._products import copy_row, dot, rescale
+from fastens._runtime import (
+    Array,
+    State,
+    compiled,
+    inlined,
+    memory,
+    outlined,
+    overwrite,
+    require,
+    rows,
+    shared,
+    sibling,
+    stack,
+)
+from fastens.actions import Chooser, Leaders, vote
+from fastens.kernels import random
+from fastens.kernels.products import copy_row, dot, rescale
 from fastens.policies._model import Model, load_row
 from fastens.policies._scale import Scale
 
@@ -173,8 +181,19 @@ class Arms(State):
         context.index = self._choose(context.chosen, self.leaders)
 
     @inlined
-    def learn(self, context: Chooser, reward: float) -> None:
-        self._observe(context.chosen, context.index, reward, 1.0)
+    def learn(self, x: Array, index: int, reward: float) -> None:
+        self._observe(x, index, reward, 1.0)
+
+    @outlined
+    def restart(self, template: Any, key: int, run: int) -> None:
+        for arm in range(self.count):
+            overwrite(self._model(arm), template._model(arm))
+        self.born, self.steps, self.origin = template.born, template.steps, template.origin
+        self.total, self.mass = template.total, template.mass
+        random.seed(self.stream, key, run, 0)
+        self.key = random.next_key(self.stream)
+        for arm in range(0 if self.steps else self.count):
+            self.start_arm(arm)
 
     @compiled
     def try_select(self, context: Array) -> int:

@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._jit import compiled
-from fastens._state import State
-from fastens.kernels._products import add_products, copy_row, dot, rescale
-from fastens.kernels._rank_one import apply_updates, product_to_update
-from fastens.kernels._simd import padded
+from fastens._runtime import Array, State, compiled
+from fastens.kernels.products import add_products, copy_row, dot, rescale
+from fastens.kernels.rank_one import apply_updates, product_to_update
+from fastens.kernels.simd import padded
 
 _BLOCK = 16
 _BLOCKS_FROM_DIM = 24  # a smaller matrix is updated as quickly row by row

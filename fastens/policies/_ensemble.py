@@ -6,13 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens import _checks as check
 from fastens import theory
-from fastens._checks import Array
-from fastens._jit import compiled, inlined
-from fastens.kernels import _random as random
-from fastens.kernels._products import combine, dot, rescale
-from fastens.kernels._random import LAW_VARIANCES, LAWS
+from fastens._runtime import Array, check, compiled, inlined
+from fastens.kernels import random
+from fastens.kernels.products import combine, dot, rescale
+from fastens.kernels.random import LAW_VARIANCES, LAWS
 from fastens.policies._agent import Agent
 from fastens.policies._members import GaussianSums, SolvedMembers, TiledSums
 from fastens.policies._model import Model

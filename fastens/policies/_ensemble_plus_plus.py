@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import compiled
-from fastens.kernels import _random as random
-from fastens.kernels._products import add_products, rescale, rescale_rows, score_rows
-from fastens.kernels._simd import padded
+from fastens._runtime import Array, check, compiled
+from fastens.kernels import random
+from fastens.kernels.products import add_products, rescale, rescale_rows, score_rows
+from fastens.kernels.simd import padded
 from fastens.policies._model import Model
 from fastens.policies._policy import Policy
 from fastens.policies._ridge import Ridge

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import inlined
+from fastens._runtime import Array, check, inlined
 from fastens.policies._model import Model
 from fastens.policies._policy import Policy
 from fastens.policies._ridge import Ridge

@@ -7,11 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._archive import write_archive
-from fastens._checks import LIMIT, Array
-from fastens._files import PathLike
-from fastens._state import restore, saved_arrays
+from fastens._runtime import LIMIT, Array, PathLike, check, restore, saved_arrays
+from fastens.storage import write_archive
 
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 MONTE_CARLO_DRAWS = 4096

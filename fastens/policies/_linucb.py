@@ -5,14 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._jit import allocating, compiled, inlined
-from fastens._state import shared
-from fastens.actions._finite import FiniteActions, vote
-from fastens.actions._scan import CHUNK
-from fastens.actions._search import Search
-from fastens.kernels import _simd as simd
-from fastens.kernels._products import dot
+from fastens._runtime import Array, allocating, compiled, inlined, shared
+from fastens.actions import CHUNK, FiniteActions, Search, vote
+from fastens.kernels import simd
+from fastens.kernels.products import dot
 from fastens.policies._agent import Agent
 from fastens.policies._model import Model
 from fastens.policies._policy import Policy

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined, outlined
-from fastens._state import State, require
-from fastens.kernels import _random as random
-from fastens.kernels._products import add_products, combine, rescale, rescale_rows, score_rows
-from fastens.kernels._random import GAUSSIAN, TILE
-from fastens.kernels._simd import padded
+from fastens._runtime import Array, State, compiled, inlined, outlined, require
+from fastens.kernels import random
+from fastens.kernels.products import add_products, combine, rescale, rescale_rows, score_rows
+from fastens.kernels.random import GAUSSIAN, TILE
+from fastens.kernels.simd import padded
 from fastens.policies._ridge import Ridge
 
 _BUFFER = 64

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import LIMIT, Array
-from fastens._jit import compiled, inlined
-from fastens._state import State
-from fastens.kernels._products import combine, copy_vector, dot, is_within
+from fastens._runtime import LIMIT, Array, State, compiled, inlined
+from fastens.kernels.products import combine, copy_vector, dot, is_within
 from fastens.policies._ridge import Ridge
 
 

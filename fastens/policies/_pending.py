@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._jit import outlined
-from fastens._state import State, require
-from fastens.kernels import _simd as simd
-from fastens.kernels._products import add_to_columns, multiply_lower, rescale
-from fastens.kernels._rank_one import apply_updates, product_to_update
+from fastens._runtime import Array, State, outlined, require
+from fastens.kernels import simd
+from fastens.kernels.products import add_to_columns, multiply_lower, rescale
+from fastens.kernels.rank_one import apply_updates, product_to_update
 
 PENDING_FROM_DIM = 64
 _CAPACITY = 8

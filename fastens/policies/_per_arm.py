@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array, plain_vector
-from fastens._state import ANY_VECTOR, INTEGER, REAL, entry, memory, rows, stack
-from fastens.actions._leaders import Leaders
+from fastens._runtime import ANY_VECTOR, INTEGER, REAL, Array, check, entry, memory, plain_vector, rows, stack
+from fastens.actions import Leaders
 from fastens.policies._arms import Arms
 from fastens.policies._learner import MONTE_CARLO_DRAWS, NUMBERS, Learner
 from fastens.policies._policy import Policy, build_policy

@@ -8,11 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import FLOAT64, Array, plain_vector
-from fastens._state import ANY_VECTOR, C_MATRIX, REAL, entry
-from fastens.actions._base import ActionSet
-from fastens.actions._finite import FiniteActions, Unprepared
+from fastens._runtime import ANY_VECTOR, C_MATRIX, FLOAT64, REAL, Array, check, entry, plain_vector
+from fastens.actions import ActionSet, FiniteActions, Unprepared
 from fastens.policies._agent import Agent
 from fastens.policies._batch import Batch
 from fastens.policies._learner import MONTE_CARLO_DRAWS, NUMBERS, Learner

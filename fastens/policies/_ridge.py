@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined, outlined
-from fastens._state import State, require
-from fastens.kernels._products import combine, divide, dot, multiply, rescale, rescale_rows
-from fastens.kernels._rank_one import (
+from fastens._runtime import Array, State, compiled, inlined, outlined, require
+from fastens.kernels.products import combine, divide, dot, multiply, rescale, rescale_rows
+from fastens.kernels.rank_one import (
     factor_inverse,
     multiply_symmetric,
     solve_lower,
@@ -16,7 +14,7 @@ from fastens.kernels._rank_one import (
     update_factors,
     update_inverse,
 )
-from fastens.kernels._simd import padded
+from fastens.kernels.simd import padded
 from fastens.policies._pending import PENDING_FROM_DIM, Pending
 
 SOLVERS = ("auto", "sherman-morrison", "cholesky")

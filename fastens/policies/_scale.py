@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import inlined
-from fastens._state import State, shared
+from fastens._runtime import Array, State, check, inlined, shared
 from fastens.policies._ridge import Ridge
 
 _AUTO, _SCHEDULE, _CONFIDENCE = range(3)

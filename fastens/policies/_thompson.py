@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._jit import compiled
-from fastens._state import require
-from fastens.kernels import _random as random
-from fastens.kernels import _simd as simd
-from fastens.kernels._products import rescale
-from fastens.kernels._rank_one import factor_inverse, solve_upper
+from fastens._runtime import Array, check, compiled, require
+from fastens.kernels import random, simd
+from fastens.kernels.products import rescale
+from fastens.kernels.rank_one import factor_inverse, solve_upper
 from fastens.policies._model import Model
 from fastens.policies._policy import Policy
 from fastens.policies._ridge import Ridge

@@ -1,1 +1,23 @@
 """The one loop, its runner and its results."""
+
+from fastens.simulation._remote import Piece, play_pieces, require_executor
+from fastens.simulation._result import Result
+from fastens.simulation._runner import Job, Records
+from fastens.simulation._simulate import checkpoints, make_job, progress_bar, simulate
+from fastens.simulation._summary import Summary, format_table, standard_error
+
+__all__ = [
+    "Job",
+    "Piece",
+    "Records",
+    "Result",
+    "Summary",
+    "checkpoints",
+    "format_table",
+    "make_job",
+    "play_pieces",
+    "progress_bar",
+    "require_executor",
+    "simulate",
+    "standard_error",
+]

@@ -3,10 +3,8 @@
 import math
 from typing import Any
 
-from fastens._checks import Array
-from fastens._jit import compiled
-from fastens._state_type import sibling
-from fastens.kernels._simd import item
+from fastens._runtime import Array, compiled, sibling
+from fastens.kernels.simd import item
 
 STOP, STEPS = range(2)
 """The entries of `control`: another thread sets the first to end the loop, and reads the second as progress."""
@@ -53,7 +51,7 @@ def play(
                     return False
                 if not math.isnan(feedback):
                     run.reward += feedback
-                    sibling(agent, item(places, (i, 0))).learn(run.actions, feedback)
+                    sibling(agent, item(places, (i, 0))).learn(run.actions.chosen, run.actions.index, feedback)
             control[STEPS] += runs
         for i in range(runs):
             run = sibling(world, item(places, (i, 1)))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastens import _checks as check
+from fastens._runtime import check
 from fastens._version import __version__
 from fastens.simulation._runner import Job, Records, run_range
 

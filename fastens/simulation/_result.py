@@ -5,13 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._archive import write_archive
-from fastens._checks import Array
-from fastens._files import PathLike
-from fastens._optional import require
-from fastens._text import plot_text
+from fastens._runtime import Array, PathLike, check, plot_text, require_extra
 from fastens.simulation._summary import Summary, standard_error
+from fastens.storage import write_archive
 
 _MOST_PLOTTED = 2000
 
@@ -61,7 +57,7 @@ class Result:
         """
         is_regret = check.choice(metric, "metric", ("regret", "reward")) == "regret"
         if ax is None:
-            ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+            ax = require_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
         shown = np.unique(np.linspace(0, len(self.steps) - 1, _MOST_PLOTTED).astype(int))
         steps = self.steps[shown]
         curves = self.regret[:, shown] if is_regret else self.reward[:, shown] / steps
@@ -83,7 +79,9 @@ class Result:
             f"observed_{name}" if name in (*columns, "regret", "reward") else name: table
             for name, table in tables.items()
         }
-        return require("pandas", "data").DataFrame(columns | {name: table.ravel() for name, table in tables.items()})
+        return require_extra("pandas", "data").DataFrame(
+            columns | {name: table.ravel() for name, table in tables.items()}
+        )
 
     def save(self, path: PathLike) -> None:
         """Write it atomically, for `fastens.load`."""

@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens._state import aligned_zeros, memory
-from fastens.environments._base import Environment
-from fastens.policies._per_arm import PerArm
+from fastens._runtime import Array, aligned_zeros, check, memory
+from fastens.environments import Environment
+from fastens.policies import PerArm
 from fastens.simulation._loop import STEPS, STOP, play
 
 Observer = Callable[[Any, Any], Mapping[str, Any]]

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastens import _checks as check
-from fastens._checks import Array
-from fastens.environments._base import Environment
-from fastens.policies._learner import Learner, warn_unsafe
+from fastens._runtime import Array, check
+from fastens.environments import Environment
+from fastens.policies import Learner, warn_unsafe
 from fastens.simulation._remote import gather, require_executor
 from fastens.simulation._result import Result
 from fastens.simulation._runner import Job, Observer, require_pairing, run_range

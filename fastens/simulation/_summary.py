@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import Array
+from fastens._runtime import Array
 
 
 def standard_error(samples: Array) -> Any:

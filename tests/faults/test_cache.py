@@ -79,7 +79,7 @@ def test_a_read_only_install_caches_at_home_or_nowhere(python, install, tmp_path
 
 def test_an_edit_to_a_callee_in_another_file_is_noticed(python, install, tmp_path):
     assert python.run(DOUBLE, **install)[0] == "1"
-    products = tmp_path / "fastens" / "kernels" / "_products.py"
+    products = tmp_path / "fastens" / "kernels" / "products.py"
     products.write_text(products.read_text("utf-8").replace("totals(a, b, c, d)", "totals(b, a, c, d)"), "utf-8")
     assert python.run(DOUBLE, **install)[0] == "0"
 
@@ -87,10 +87,10 @@ def test_an_edit_to_a_callee_in_another_file_is_noticed(python, install, tmp_pat
 def test_it_works_without_numbas_private_api(python):
     code = """
     import sys
-    sys.modules["fastens._jit.pipeline"] = None
+    sys.modules["fastens._runtime._jit.pipeline"] = None
     import numpy as np, fastens as fe
     policy = fe.Greedy(1, regularization=1)
     policy.update(np.ones(1), 4.0)
-    print(fe._jit._HAS_PRIVATE_API, round(policy.theta[0], 9), fe.kernels.argmax(np.eye(3), np.arange(3.0)))
+    print(fe._runtime._jit._HAS_PRIVATE_API, round(policy.theta[0], 9), fe.kernels.argmax(np.eye(3), np.arange(3.0)))
     """
     assert python.run(code)[0] == "False 2.0 2"

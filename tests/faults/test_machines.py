@@ -21,7 +21,7 @@ def test_with_bounds_checks(python):
 def test_bounds_checks_reach_vector_loads(python):
     code = """
     import numpy as np, pytest
-    from fastens.kernels._products import dot
+    from fastens.kernels.products import dot
     pytest.raises(IndexError, dot, np.ones(5), np.ones(5))
     print(dot(np.ones(8), np.ones(8)))
     """

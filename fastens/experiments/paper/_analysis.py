@@ -20,9 +20,8 @@ from fastens.experiments.paper._lab import (
     span,
     within,
 )
-from fastens.kernels._random import LAW_VARIANCES, LAWS
-from fastens.policies._ensemble import EnsembleSampling
-from fastens.policies._scale import ConfidenceScale
+from fastens.kernels.random import LAW_VARIANCES, LAWS
+from fastens.policies import ConfidenceScale, EnsembleSampling
 
 _BAND, _SPREADS = (1 / 7, 10 / 7), (9 / 100, 5 / 3)
 

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens.actions._convex import Ball, Box
-from fastens.environments._instances import RandomInstances
-from fastens.simulation._result import Result
-from fastens.simulation._simulate import simulate
-from fastens.simulation._summary import standard_error
+from fastens._runtime import Array
+from fastens.actions import Ball, Box
+from fastens.environments import RandomInstances
+from fastens.simulation import Result, simulate, standard_error
 
 DIM, DELTA, LAMBDA = 10, 0.05, 5.0
 

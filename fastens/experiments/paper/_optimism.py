@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastens import diagnostics
-from fastens.environments._instances import on_sphere
+from fastens.environments import on_sphere
 from fastens.experiments.paper._lab import DELTA, DIM, LAMBDA, Finding, Lab, Line, cube, listed
-from fastens.policies._ensemble import EnsembleSampling
-from fastens.policies._scale import ConfidenceScale
-from fastens.policies._thompson import ThompsonSampling
+from fastens.policies import ConfidenceScale, EnsembleSampling, ThompsonSampling
 
 _SIZES = np.array([4, 16, 64, 256, 1024])
 _THEOREM_17 = 1 / (16 * math.sqrt(3 * math.pi))

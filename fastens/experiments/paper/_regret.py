@@ -7,8 +7,7 @@ import numpy as np
 
 from fastens import theory
 from fastens.experiments.paper._lab import DELTA, DIM, Finding, Lab, Line, ball, listed, within
-from fastens.policies._ensemble import EnsembleSampling
-from fastens.policies._thompson import ThompsonSampling
+from fastens.policies import EnsembleSampling, ThompsonSampling
 
 
 def growth(lab: Lab) -> Finding:

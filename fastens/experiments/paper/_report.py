@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fastens._files import write_atomically
-from fastens._optional import require
+from fastens._runtime import require_extra, write_atomically
 from fastens.experiments.paper._lab import DIM, Finding, Lab, Line
 
 
@@ -22,7 +21,9 @@ def markdown(lab: Lab, lines: Sequence[Line]) -> str:
 def save_figure(finding: Finding, path: Path) -> None:
     columns = min(finding.panels, 2)
     rows = finding.panels // columns
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(4.6 * columns, 3.3 * rows), layout="constrained")
+    figure = require_extra("matplotlib.figure", "plot").Figure(
+        figsize=(4.6 * columns, 3.3 * rows), layout="constrained"
+    )
     finding.draw(*figure.subplots(rows, columns, squeeze=False).flat)
     for ax in figure.axes:
         ax.legend(fontsize="small")

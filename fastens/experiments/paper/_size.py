@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastens import theory
-from fastens._checks import Array
-from fastens.environments._instances import RandomInstances
+from fastens._runtime import Array
+from fastens.environments import RandomInstances
 from fastens.experiments.paper._lab import DELTA, DIM, Finding, Lab, Line, ball, cube, draw_limits, listed, ratio
-from fastens.policies._ensemble import EnsembleSampling
-from fastens.policies._thompson import ThompsonSampling
+from fastens.policies import EnsembleSampling, ThompsonSampling
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
 _ADEQUATE = 1.5  # times the mean regret of Thompson sampling

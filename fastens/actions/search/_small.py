@@ -5,11 +5,9 @@ import math
 import numpy as np
 from numba import float32
 
-from fastens._checks import Array
-from fastens._jit import compiled
-from fastens._state import State
-from fastens.actions._scan import Scan
-from fastens.kernels import _simd as simd
+from fastens._runtime import Array, State, compiled
+from fastens.actions.search._scan import Scan
+from fastens.kernels import simd
 
 MOST_ENTRIES = 2048
 _BLOCK = 32

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 from numba import int16, uint64
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined, outlined
-from fastens._state import State
-from fastens.actions._scan import Rows, Scan
-from fastens.kernels import _simd as simd
-from fastens.kernels._products import dot, largest_magnitude
+from fastens._runtime import Array, State, compiled, inlined, outlined
+from fastens.actions.search._scan import Rows, Scan
+from fastens.kernels import simd
+from fastens.kernels.products import dot, largest_magnitude
 
 BLOCK = 64
 _LARGEST_CODE = 64

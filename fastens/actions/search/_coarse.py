@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 from numba import int16, uint64
 
-from fastens._checks import Array
-from fastens._jit import inlined, outlined
-from fastens._state import State
-from fastens.actions._codes import BLOCK, Frame, Probe, reaching, round_off
-from fastens.actions._scan import Rows, Scan
-from fastens.kernels import _simd as simd
-from fastens.kernels._products import dot
+from fastens._runtime import Array, State, inlined, outlined
+from fastens.actions.search._codes import BLOCK, Frame, Probe, reaching, round_off
+from fastens.actions.search._scan import Rows, Scan
+from fastens.kernels import simd
+from fastens.kernels.products import dot
 
 _OFFSET = 8
 _STEPS_PER_SD = 2.9  # the best for Gaussian entries; what lies beyond is clipped, and counted as error

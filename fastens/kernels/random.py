@@ -8,9 +8,8 @@ import math
 import numpy as np
 from numba import int64, uint64
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined, outlined
-from fastens.kernels import _simd as simd
+from fastens._runtime import Array, compiled, inlined, outlined
+from fastens.kernels import simd
 
 LAWS = ("uniform", "gaussian", "rademacher", "ternary")
 UNIFORM, GAUSSIAN, RADEMACHER, TERNARY = range(4)

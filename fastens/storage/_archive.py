@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import Array, require_memory
-from fastens._files import PathLike, write_atomically
+from fastens._runtime import Array, PathLike, require_memory, write_atomically
 from fastens._version import __version__
 
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ from numba.core import cgutils, types
 from numba.core.typing import signature
 from numba.extending import intrinsic, models, register_model
 
-from fastens._jit import target_has
+from fastens._runtime import target_has
 
 LANES = 4
 _I32, _I64 = ir.IntType(32), ir.IntType(64)

@@ -6,10 +6,9 @@ U is upper triangular with a unit diagonal, and D is a vector of pivots: a Chole
 import math
 from typing import Any
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined, outlined
-from fastens.kernels import _simd as simd
-from fastens.kernels._products import add_parts, combine, dot, multiply, partial_dots, rescale, score_rows
+from fastens._runtime import Array, compiled, inlined, outlined
+from fastens.kernels import simd
+from fastens.kernels.products import add_parts, combine, dot, multiply, partial_dots, rescale, score_rows
 
 
 @inlined

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 
-def require(module: str, extra: str) -> Any:
+def require_extra(module: str, extra: str) -> Any:
     """Import `module`, or say which extra brings it."""
     try:
         return importlib.import_module(module)

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._state import State
-from fastens.actions._coarse import Coarse
-from fastens.actions._codes import BLOCK, Codes, Frame
-from fastens.actions._scan import Rows
-from fastens.actions._small import MOST_ENTRIES, Columns
-from fastens.kernels._simd import padded
+from fastens._runtime import Array, State
+from fastens.actions.search._coarse import Coarse
+from fastens.actions.search._codes import BLOCK, Codes, Frame
+from fastens.actions.search._scan import Rows
+from fastens.actions.search._small import MOST_ENTRIES, Columns
+from fastens.kernels.simd import padded
 
 _DIMS = range(2, 1025)  # beyond, sums that fit in int16 are too rough to rule out anything
 _COARSE_DIMS = range(24, 257)

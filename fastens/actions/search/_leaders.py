@@ -5,12 +5,9 @@ import math
 import numpy as np
 from numba import uint64
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined
-from fastens._state import State, shared
-from fastens._state_type import borrow
-from fastens.kernels import _simd as simd
-from fastens.kernels._random import mix
+from fastens._runtime import Array, State, borrow, compiled, inlined, shared
+from fastens.kernels import simd
+from fastens.kernels.random import mix
 
 NO_MASK = np.zeros(0, np.bool_)
 SCORE_LANES = 16

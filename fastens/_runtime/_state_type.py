@@ -11,7 +11,7 @@ from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing import templates
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
-from fastens._jit import call_template, is_own
+from fastens._runtime._jit import call_template, is_own
 
 _WORD = ir.IntType(64)
 
@@ -111,21 +111,34 @@ def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> No
 
 
 @intrinsic(prefer_literal=True)
-def borrow(typing_context: Any, state: Any, name: Any, array: Any) -> Any:
-    """Point a shared field at a C-contiguous array, which must outlive the field's use."""
-    if not isinstance(name, types.StringLiteral) or not isinstance(array, types.Array):
+def borrow(typing_context: Any, state: Any, name: Any, target: Any) -> Any:
+    """Point a shared field at a C-contiguous array or a state, which must outlive the field's use."""
+    if not isinstance(name, types.StringLiteral):
         return None
     slot, kind, shared = state.fields[name.literal_value]
-    if not shared or array.copy(readonly=False) != kind:
+    is_array = isinstance(target, types.Array)
+    if not shared or (target.copy(readonly=False) if is_array else target) != kind:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        source = context.make_array(array)(context, builder, args[2])
-        words = [builder.ptrtoint(source.data, _WORD), *cgutils.unpack_tuple(builder, source.shape)]
-        for offset, word in enumerate(words):
+        address, shape = args[2], []
+        if is_array:
+            source = context.make_array(target)(context, builder, args[2])
+            address, shape = source.data, cgutils.unpack_tuple(builder, source.shape)
+        for offset, word in enumerate([builder.ptrtoint(address, _WORD), *shape]):
             builder.store(word, _slot(builder, args[0], slot + offset))
 
-    return types.void(state, name, array), generate
+    return types.void(state, name, target), generate
+
+
+@intrinsic
+def overwrite(typing_context: Any, target: Any, source: Any) -> Any:
+    """Make `target` equal to another state of its type and sizes. Shared fields then point to the same values."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, args[0], args[1], builder.load(_slot(builder, args[1], 0)), 1)
+
+    return types.void(target, target), generate
 
 
 @intrinsic

@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined
-from fastens._state import shared
+from fastens._runtime import Array, compiled, inlined, shared
 from fastens.actions._base import Chooser
-from fastens.actions._codes import BLOCK, Probe
-from fastens.actions._scan import Scan
-from fastens.actions._screen import Screen
-from fastens.actions._shortlist import SHARE, Shortlist
-from fastens.kernels._products import copy_vector, is_within, rescale
-from fastens.kernels._simd import padded
+from fastens.actions.search._codes import BLOCK, Probe
+from fastens.actions.search._scan import Scan
+from fastens.actions.search._screen import Screen
+from fastens.actions.search._shortlist import SHARE, Shortlist
+from fastens.kernels.products import copy_vector, is_within, rescale
+from fastens.kernels.simd import padded
 
 _TILE_BYTES = 24576  # stays in the first-level cache while every search of a group reads it
 _SHORTLIST_FROM = 4096

@@ -5,13 +5,10 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from fastens._checks import Array
-from fastens._jit import compiled, inlined
-from fastens._state import State, shared
-from fastens._state_type import borrow
-from fastens.actions._leaders import Leaders
-from fastens.kernels import _simd as simd
-from fastens.kernels._products import copy_row, four_dots, last_part, row_dot, score_rows
+from fastens._runtime import Array, State, borrow, compiled, inlined, shared
+from fastens.actions.search._leaders import Leaders
+from fastens.kernels import simd
+from fastens.kernels.products import copy_row, four_dots, last_part, row_dot, score_rows
 
 CHUNK = 256
 _CROWDED = 32  # with more rows than this among 64, scoring them all is quicker

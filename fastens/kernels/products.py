@@ -8,9 +8,8 @@ from typing import Any
 
 from numba import uint64
 
-from fastens._checks import Array
-from fastens._jit import inlined, outlined
-from fastens.kernels import _simd as simd
+from fastens._runtime import Array, inlined, outlined
+from fastens.kernels import simd
 
 
 @inlined

@@ -17,7 +17,7 @@ from numba.extending import NativeValue, lower_builtin, models, register_model, 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 try:
-    from fastens._jit import cache, pipeline
+    from fastens._runtime._jit import cache, pipeline
 
     _HAS_PRIVATE_API = hasattr(CPUDispatcher.targetdescr.options, "_nrt") and cache.IS_USABLE and pipeline.IS_USABLE
 except ImportError:

@@ -16,9 +16,9 @@ import numba
 from numba.core import serialize, types
 from numba.core.compiler import CompileResult
 
-from fastens._files import write_atomically
+from fastens._runtime._files import write_atomically
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[2]
 IS_USABLE = hasattr(CompileResult, "_rebuild") and hasattr(CompileResult, "_reduce")
 
 
@@ -84,7 +84,7 @@ def cache_folders() -> tuple[Path, ...]:
     stamp = hashlib.sha256()
     for path in sorted(_PACKAGE.rglob("*.py")):
         source = path.read_bytes()
-        if b"fastens._jit" in source or b"numba" in source:
+        if b"fastens._runtime" in source or b"numba" in source:
             stamp.update(source)
     if numba.config.CACHE_DIR:
         roots = [Path(numba.config.CACHE_DIR)]

@@ -13,8 +13,8 @@ import numpy as np
 from numba import from_dtype, types
 from numba.np.numpy_support import as_dtype
 
-from fastens._checks import Array, require_memory
-from fastens._state_type import Field, StateType, state_type
+from fastens._runtime._state_type import Field, StateType, state_type
+from fastens._runtime.check import Array, require_memory
 
 Value = TypeVar("Value")
 REAL, INTEGER = types.float64, types.int64
@@ -43,7 +43,7 @@ class State:
     _links: dict[str, Any]  # keeps shared values alive; a nested state has a nested dict
 
     def __init__(self, /, **values: Any) -> None:
-        fields, links, header, parts = [], {}, list[int](), []
+        fields, links, header, parts = [], {}, [0], []  # slot 0 holds the size in bytes
         for name, value in values.items():
             is_shared = isinstance(value, _Shared)
             value = value.value if is_shared else value
@@ -64,7 +64,7 @@ class State:
         for slot, part in parts:
             header[slot] = 8 * size
             size += _whole_lines(part.nbytes)
-        words = aligned_zeros((size,), np.int64)
+        header[0], words = 8 * size, aligned_zeros((size,), np.int64)
         words[: len(header)] = header
         for slot, part in parts:
             words[header[slot] // 8 :].view(part.dtype)[: part.size] = part.ravel()

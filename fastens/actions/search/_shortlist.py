@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 
-from fastens._checks import Array
-from fastens._jit import inlined, outlined
-from fastens._state import State
-from fastens.actions._codes import BLOCK, Codes, Probe
-from fastens.actions._scan import Scan
-from fastens.actions._screen import Screen
-from fastens.kernels._products import combine, dot, rescale
-from fastens.kernels._simd import padded
+from fastens._runtime import Array, State, inlined, outlined
+from fastens.actions.search._codes import BLOCK, Codes, Probe
+from fastens.actions.search._scan import Scan
+from fastens.actions.search._screen import Screen
+from fastens.kernels.products import combine, dot, rescale
+from fastens.kernels.simd import padded
 
 SHARE = 16
 """A shortlist holds at most one row in this many."""

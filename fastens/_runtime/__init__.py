@@ -1,0 +1,65 @@
+"""What every layer stands on: checks, files, locks, compilation and `State`."""
+
+from fastens._runtime import check
+from fastens._runtime._files import PathLike, write_atomically
+from fastens._runtime._jit import allocating, compiled, inlined, outlined, target_has
+from fastens._runtime._locks import new_lock, uninterrupted
+from fastens._runtime._optional import require_extra
+from fastens._runtime._state import (
+    ANY_VECTOR,
+    C_MATRIX,
+    INTEGER,
+    REAL,
+    State,
+    aligned_zeros,
+    entry,
+    memory,
+    require,
+    restore,
+    rows,
+    saved_arrays,
+    shared,
+    stack,
+)
+from fastens._runtime._state_type import borrow, call_address, overwrite, sibling
+from fastens._runtime._text import csv_text, plot_text
+from fastens._runtime.check import FLOAT64, LIMIT, Array, plain_vector, require_memory
+
+__all__ = [
+    "ANY_VECTOR",
+    "C_MATRIX",
+    "FLOAT64",
+    "INTEGER",
+    "LIMIT",
+    "REAL",
+    "Array",
+    "PathLike",
+    "State",
+    "aligned_zeros",
+    "allocating",
+    "borrow",
+    "call_address",
+    "check",
+    "compiled",
+    "csv_text",
+    "entry",
+    "inlined",
+    "memory",
+    "new_lock",
+    "outlined",
+    "overwrite",
+    "plain_vector",
+    "plot_text",
+    "require",
+    "require_extra",
+    "require_memory",
+    "restore",
+    "rows",
+    "saved_arrays",
+    "shared",
+    "sibling",
+    "stack",
+    "target_has",
+    "uninterrupted",
+    "write_atomically",
+]
