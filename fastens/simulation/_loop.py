@@ -12,10 +12,12 @@ STOP, STEPS = range(2)
 
 @compiled
 def play(
+    template: Any,
     agent: Any,
     world: Any,
     key: int,
     places: Array,
+    offsets: Array,
     steps: Array,
     start: int,
     stop: int,
@@ -29,7 +31,7 @@ def play(
     """
     runs = len(places)
     for i in range(runs if start == 0 < stop else 0):
-        sibling(agent, item(places, (i, 0))).start(key, places[i, 2])
+        sibling(agent, item(places, (i, 0))).restart(template, key, places[i, 2])
         sibling(world, item(places, (i, 1))).seed(key, places[i, 2])
     for point in range(start, stop):
         for _ in range(steps[point - 1] if point else 0, steps[point]):
@@ -37,15 +39,9 @@ def play(
                 run = sibling(world, item(places, (i, 1)))
                 run.begin_round()
                 sibling(agent, item(places, (i, 0))).ask(run.actions)
-            sharing = runs > 1
-            while sharing:
-                sharing = False
-                for i in range(1, runs, 2):
-                    partner = sibling(world, places[i - 1, 1]).actions
-                    sharing |= sibling(world, item(places, (i, 1))).actions.advance(partner)
+            world.actions.answer_group(offsets)
             for i in range(runs):
                 run = sibling(world, item(places, (i, 1)))
-                run.actions.answer()
                 feedback = run.respond()
                 if control[STOP] or not math.isfinite(run.regret):
                     return False

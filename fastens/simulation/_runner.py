@@ -11,7 +11,7 @@ import numpy as np
 
 from fastens._runtime import Array, aligned_zeros, check, memory
 from fastens.environments import Environment
-from fastens.policies import PerArm
+from fastens.policies import Entrant
 from fastens.simulation._loop import STEPS, STOP, play
 
 Observer = Callable[[Any, Any], Mapping[str, Any]]
@@ -23,7 +23,7 @@ _GROUP_BYTES = 2**28  # runs in lockstep all hold their states at once
 class Job:
     """Everything that decides a simulation's numbers. It pickles if its parts do."""
 
-    policy: Any
+    policy: Entrant
     environment: Environment | Callable[[np.random.Generator], Environment]
     steps: Array
     key: int
@@ -47,21 +47,21 @@ class _Run(NamedTuple):
     world: Any
 
 
-def require_pairing(policy: Any, environment: Any) -> None:
+def require_pairing(policy: Entrant, environment: Any) -> None:
     """Refuse a policy that cannot play an environment, before anything compiles."""
     if not isinstance(environment, Environment):
         raise TypeError(f"environment must be, or return, one such as LinearBandit, not {type(environment).__name__}")
-    if isinstance(policy, PerArm) != (environment.actions is None):
+    if (policy.arms is not None) != (environment.actions is None):
         raise TypeError(
-            f"{type(policy).__name__} cannot play a {type(environment).__name__}: PerArm(policy, arms) plays "
+            f"{policy.name.partition('(')[0]} cannot play a {type(environment).__name__}: PerArm(policy, arms) plays "
             "contexts, as in DatasetBandit, and the other policies play action sets, as in LinearBandit"
         )
     if policy.dim != environment.dim:
         raise ValueError(f"policy has dim {policy.dim}, but environment has dim {environment.dim}")
-    if not isinstance(policy, PerArm):
-        policy._require_playable(environment.actions)
-    elif len(policy._labels) != environment.arms:
-        raise ValueError(f"policy has {len(policy._labels)} arms, but environment has {environment.arms}")
+    if policy.arms is None:
+        policy.require_playable(environment.actions)
+    elif policy.arms != environment.arms:
+        raise ValueError(f"policy has {policy.arms} arms, but environment has {environment.arms}")
 
 
 def run_range(job: Job, runs: range, threads: int = 1, report: Callable[[int], object] | None = None) -> Records:
@@ -74,6 +74,7 @@ class _Runner:
         self._job, self._runs, self._threads = job, runs, threads
         self._records = Records(*np.zeros((2, len(runs), len(job.steps))))
         self._controls = aligned_zeros((threads, 16), np.int64)  # far enough apart not to share a cache line
+        self._template = job.policy.template()
         self._lock = threading.Lock()
 
     def run(self, report: Callable[[int], object] | None) -> Records:
@@ -99,7 +100,7 @@ class _Runner:
 
     def _each_run(self) -> Iterator[_Run]:
         job = self._job
-        blank_agent = blank_world = None
+        blank_world = None
         for number in self._runs:
             environment: Any = job.environment
             if is_factory := not isinstance(environment, Environment):
@@ -107,10 +108,8 @@ class _Runner:
             if is_factory or blank_world is None:
                 require_pairing(job.policy, environment)
                 blank_world = environment.build_world()
-            blank_agent = blank_agent or job.policy._new_agent()
-            agent, world = blank_agent.copy(), blank_world if is_factory else blank_world.copy()
-            if environment.actions is not None:
-                job.policy._prepare(agent, environment.actions)
+            agent = job.policy.new_state(self._template, environment.actions)
+            world = blank_world if is_factory else blank_world.copy()
             yield _Run(number, environment, agent, world)
 
     def _groups(self) -> Iterator[list[_Run]]:
@@ -162,10 +161,12 @@ class _Runner:
         own = slice(first.number - self._runs.start, first.number - self._runs.start + len(group))
         places[:, :2] -= places[0, :2]
         return play(
+            self._template,
             first.agent,
             first.world,
             self._job.key,
             places,
+            places[:, 1].copy(),
             self._job.steps,
             start,
             stop,
@@ -177,7 +178,7 @@ class _Runner:
     def _observe(self, run: _Run, point: int) -> None:
         assert self._job.observe is not None
         # The observer gets a copy, so that nothing it does can alter the run.
-        values = self._job.observe(self._job.policy._twin(run.agent.copy()), run.environment)
+        values = self._job.observe(self._job.policy.as_policy(run.agent), run.environment)
         if not isinstance(values, Mapping):
             raise TypeError(f"observe must return a dict of names and numbers, not {type(values).__name__}")
         with self._lock:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastens._runtime import Array, check
 from fastens.environments import Environment
-from fastens.policies import Learner, warn_unsafe
+from fastens.policies import Entrant, warn_unsafe
 from fastens.simulation._remote import gather, require_executor
 from fastens.simulation._result import Result
 from fastens.simulation._runner import Job, Observer, require_pairing, run_range
@@ -51,7 +51,7 @@ def simulate(
             records = gather(job, runs, executor, report)
     if records.unsafe:
         warn_unsafe()
-    return Result(job.steps, records.regret, records.reward, name=display_name(policy), diagnostics=records.diagnostics)
+    return Result(job.steps, records.regret, records.reward, name=job.policy.name, diagnostics=records.diagnostics)
 
 
 def make_job(
@@ -64,14 +64,13 @@ def make_job(
     record: Any,
     observe: Observer | None = None,
 ) -> Job:
-    if not isinstance(policy, Learner):
-        raise TypeError(f"policy must be a policy such as EnsembleSampling(dim), not {policy!r:.60}")
+    entrant = Entrant(policy)
     if isinstance(environment, Environment) or not callable(environment):
-        require_pairing(policy, environment)
+        require_pairing(entrant, environment)
     if observe is not None and not callable(observe):
         raise TypeError(f"observe must be a function of a policy and an environment, not {observe!r:.60}")
     steps = checkpoints(record, check.integer(horizon, "horizon", high=2**53), runs)
-    return Job(policy._twin(), environment, steps, check.seed_key(seed), observe)
+    return Job(entrant, environment, steps, check.seed_key(seed), observe)
 
 
 def checkpoints(record: Any, horizon: int, runs: int) -> Array:
@@ -89,11 +88,6 @@ def checkpoints(record: Any, horizon: int, runs: int) -> Array:
         raise ValueError(f"record must list whole steps from 1 to the horizon, {horizon}")
     check.require_memory(16 * (len(steps) + 1) * runs, f"recording {len(steps)} steps of {runs} runs")
     return np.union1d(steps.astype(np.int64), np.int64(horizon))
-
-
-def display_name(policy: Any) -> str:
-    inner = getattr(policy, "_policy", None)
-    return type(policy).__name__ if inner is None else f"PerArm({type(inner).__name__})"
 
 
 @contextlib.contextmanager
