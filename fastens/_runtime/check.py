@@ -6,21 +6,31 @@ import numbers
 import os
 import sys
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastens._runtime._frames import Names as Names
+from fastens._runtime._frames import align as align
+from fastens._runtime._frames import as_frame as as_frame
+from fastens._runtime._frames import column_labels as column_labels
+from fastens._runtime._frames import column_names as column_names
+from fastens._runtime._frames import frame_numbers
+from fastens._runtime._memory import require_memory as require_memory
+
 Array = NDArray[Any]
-Names = tuple[str, ...] | None
 
 FLOAT64 = np.dtype(np.float64)
 LIMIT = 1e100
 """The largest magnitude of a feature or reward: sums of squares, divided by λ, must stay finite."""
+_SMALL = 8192  # entries: BLAS starts no threads for so few
+_NO_CONTEXT = contextlib.nullcontext()
 
 
 def integer(value: Any, name: str, *, low: int = 1, high: int = 2**62) -> int:
+    if type(value) is int and low <= value <= high:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r:.40}")
     if not low <= int(value) <= high:
@@ -29,6 +39,8 @@ def integer(value: Any, name: str, *, low: int = 1, high: int = 2**62) -> int:
 
 
 def number(value: Any, name: str, *, low: float = 0.0, high: float = LIMIT, open_low: bool = False) -> float:
+    if type(value) in (float, int) and low <= value <= high and not (open_low and value == low):
+        return float(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r:.40}")
     plain: Any = value.item() if isinstance(value, np.generic) else value
@@ -57,13 +69,16 @@ def is_nan(label: Any) -> bool:
 
 def numeric(values: Any, name: str) -> Array:
     """Real numbers of any dtype, not copied if they are already an array."""
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values
     if hasattr(values, "toarray"):
         require_memory(8 * math.prod(values.shape), f"{name}, made dense,")
         values = values.toarray()
-    if np.ma.is_masked(values):
+    if isinstance(values, np.ndarray) and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries")
+    plain = frame_numbers(values, name)
     try:
-        array = np.asarray(values)
+        array = np.asarray(plain)
         if array.dtype == object and all(isinstance(item, numbers.Real | np.bool_) for item in array.flat):
             array = array.astype(np.float64)
     except (ValueError, OverflowError) as error:
@@ -77,11 +92,13 @@ def floats(values: Any, name: str, *shapes: tuple[int | None, ...], limit: float
     """A finite, writable, C-contiguous float64 array of one of `shapes` (None is any length); maybe no copy."""
     array = numeric(values, name)
     require_shape(array, name, *shapes)
-    require_memory(8 * array.size, name)
-    if array.dtype != np.float64 or not array.flags.carray:
-        with np.errstate(over="ignore"):
+    if array.dtype is not FLOAT64 or not array.flags.carray:
+        require_memory(8 * array.size, name)
+        with np.errstate(over="ignore") if array.itemsize > 8 else _NO_CONTEXT:
             array = np.array(array, dtype=np.float64, order="C")
-    require_finite(array, name, limit)
+    # The sum of squares bounds every entry, and is one call where the extremes are two slower ones.
+    if not (array.size <= _SMALL and math.sqrt(np.vdot(array, array)) < 0.5 * limit):
+        require_finite(array, name, limit)
     return array
 
 
@@ -97,9 +114,16 @@ def plain_vector(values: Any, length: int) -> Array | None:
 
 
 def require_shape(array: Array, name: str, *shapes: tuple[int | None, ...]) -> None:
+    actual = array.shape
     for shape in shapes:
-        if len(shape) == array.ndim and all(n in (None, k) for n, k in zip(shape, array.shape, strict=True)):
+        if shape == actual:
             return
+        if len(shape) == len(actual):
+            for wanted_length, length in zip(shape, actual):  # noqa: B905 (the keyword doubles the cost)
+                if wanted_length is not None and wanted_length != length:
+                    break
+            else:
+                return
     wanted = " or ".join(str(shape).replace("None", "any") for shape in shapes)
     raise ValueError(f"{name} must have shape {wanted}, not {array.shape}")
 
@@ -129,24 +153,6 @@ def mask_of(mask: Any, count: int, *, at_least: int = 1, rows: int | None = None
     return array
 
 
-def column_names(values: Any) -> Names:
-    """The text labels of a DataFrame's columns or a Series' entries."""
-    if not hasattr(values, "iloc"):
-        return None
-    names = tuple(values.columns if values.ndim == 2 else values.index)
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-def align(values: Any, name: str, expected: Names) -> tuple[Any, Names]:
-    """Put labelled columns in the `expected` order. Also returns the order to expect from now on."""
-    names = column_names(values)
-    if names is None or expected is None or names == expected:
-        return values, expected or names
-    if sorted(names) != sorted(expected) or len(set(names)) < len(names):
-        raise ValueError(f"{name} has the columns {list(names)}, but {list(expected)} are expected")
-    return values[list(expected)], expected
-
-
 def seed_key(seed: Any) -> int:
     """The 63 bits from which all of an object's streams derive."""
     try:
@@ -160,25 +166,3 @@ def thread_count(n_jobs: Any) -> int:
     if n_jobs is None or (isinstance(n_jobs, numbers.Integral) and n_jobs == -1):
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return integer(n_jobs, "n_jobs", high=1024)
-
-
-def require_memory(size: float, what: str) -> None:
-    """Refuse an allocation that would fail, or have the process killed later."""
-    if size > 2**26 and size > (available := _memory_limit()):
-        raise ValueError(f"{what} needs {size / 1e9:.3g} GB of memory, but the limit is {available / 1e9:.3g} GB")
-
-
-def _memory_limit() -> int:
-    limits = [2**46]
-    if sys.platform != "win32":
-        import resource
-
-        page = os.sysconf("SC_PAGE_SIZE")
-        limits.append(page * os.sysconf("SC_PHYS_PAGES"))
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-        if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-            with contextlib.suppress(OSError):
-                cap -= page * int(Path("/proc/self/statm").read_text().split()[0])
-            limits.append(cap)
-    return min(limits)
