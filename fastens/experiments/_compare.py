@@ -1,14 +1,17 @@
 """`compare`: several policies on the same instances and noise."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastens._runtime import Array, PathLike, check, require_extra
 from fastens.environments import Environment
-from fastens.simulation import Result, Summary, make_job, simulate, standard_error
+from fastens.simulation import Band, Drawing, Metric, Result, Summary, draw_results, make_job, simulate, standard_error
 from fastens.storage import write_archive
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Comparison(Mapping[str, Result]):
@@ -39,11 +42,19 @@ class Comparison(Mapping[str, Result]):
             table[name] = Summary(result.summary() | paired)
         return table
 
-    def plot(self, ax: Any = None, *, metric: str = "regret") -> Any:
-        """Draw every result on one pair of axes, and return them."""
-        for result in self.values():
-            ax = result.plot(ax, metric=metric)
-        return ax
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        metric: Metric = "regret",
+        band: Band = "se",
+        spread: bool = False,
+        logx: bool = False,
+        logy: bool = False,
+        **line: Any,
+    ) -> "Axes":
+        """Draw every result on one pair of axes, and return them. The options are those of `Result.plot`."""
+        return draw_results(self.items(), ax, Drawing(metric, band, logx, logy, line), spread)
 
     def to_frame(self) -> Any:
         """The results' frames one below another, with a column for the policy."""

@@ -1,5 +1,6 @@
 """The one loop, its runner and its results."""
 
+from fastens.simulation._plot import Band, Drawing, Metric, draw_results
 from fastens.simulation._remote import Piece, play_pieces, require_executor
 from fastens.simulation._result import Result
 from fastens.simulation._runner import Job, Records
@@ -7,12 +8,16 @@ from fastens.simulation._simulate import checkpoints, make_job, progress_bar, si
 from fastens.simulation._summary import Summary, format_table, standard_error
 
 __all__ = [
+    "Band",
+    "Drawing",
     "Job",
+    "Metric",
     "Piece",
     "Records",
     "Result",
     "Summary",
     "checkpoints",
+    "draw_results",
     "format_table",
     "make_job",
     "play_pieces",

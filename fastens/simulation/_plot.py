@@ -1,31 +1,154 @@
 """Plots of results."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from fastens._runtime import check, plot_text, require_extra
+from fastens._runtime import Array, check, plot_text, require_extra
 from fastens.simulation._summary import standard_error
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from fastens.simulation._result import Result
+
+Metric = Literal["regret", "reward"]
+Band = Literal["se", "quantiles", "none"] | tuple[float, float] | None
+
 _MOST_PLOTTED = 2000
+_USUAL_QUANTILES = (0.1, 0.9)
+_DASHES = ("-", "--", ":", "-.")
 
 
-def plot(self: Any, ax: Any = None, *, metric: str = "regret") -> Any:
-    """Draw the mean over runs with a band of two standard errors, and return the axes.
+class Drawing:
+    """The checked choices that every plot of results has."""
 
-    `metric` is "regret" (cumulative) or "reward" (the average so far).
+    def __init__(self, metric: Metric, band: Band, logx: bool, logy: bool, line: dict[str, Any]) -> None:
+        self.is_regret = check.choice(metric, "metric", ("regret", "reward")) == "regret"
+        self._logx, self._logy = check.flag(logx, "logx"), check.flag(logy, "logy")
+        self.has_errors, self.quantiles = isinstance(band, str) and band == "se", _quantiles(band)
+        line_class = require_extra("matplotlib.lines", "plot").Line2D
+        self.line: dict[str, Any] = require_extra("matplotlib.cbook", "plot").normalize_kwargs(line, line_class)
+        if unknown := [name for name in self.line if not hasattr(line_class, f"set_{name}")]:
+            raise TypeError(f"{unknown[0]!r} is an option neither of plot nor of Matplotlib's lines")
+
+    def axes(self, ax: "Axes | None") -> "Axes":
+        if ax is None:
+            ax = require_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+        if self._logx:
+            ax.set_xscale("log")
+        if self._logy:
+            ax.set_yscale("log")
+        return ax
+
+    def values(self, result: "Result", points: Array | int) -> Array:
+        """The metric at these checkpoints, with a row for each run."""
+        return result.regret[:, points] if self.is_regret else result.reward[:, points] / result.steps[points]
+
+    def limits(self, values: Array) -> tuple[Array, Array] | None:
+        """The band's edges."""
+        if self.quantiles:
+            low, high = np.quantile(values, self.quantiles, axis=0)
+            return low, high
+        mean, margin = values.mean(axis=0), 2 * standard_error(values)
+        return (mean - margin, mean + margin) if self.has_errors else None
+
+    def style(self, name: str, number: int = 0, **defaults: Any) -> dict[str, Any]:
+        """The options of the line with this number. Its dashes tell it apart once the colours have run out."""
+        colours = len(require_extra("matplotlib", "plot").rcParams["axes.prop_cycle"])
+        dashes = {"linestyle": _DASHES[number // colours % len(_DASHES)]} if number >= colours else {}
+        return {"label": plot_text(name)} | dashes | defaults | self.line
+
+    def final_label(self, horizon: int) -> str:
+        return f"{'cumulative regret' if self.is_regret else 'average reward'} at step {horizon}"
+
+    def title(self, runs: int) -> str | None:
+        if self.quantiles:
+            band = ", with quantiles {:g} to {:g}".format(*self.quantiles)
+        else:
+            band = " ± 2 s.e." if self.has_errors else ""
+        return f"mean of {runs} runs{band}" if runs > 1 else None
+
+
+def plot(
+    self: "Result",
+    ax: "Axes | None" = None,
+    *,
+    metric: Metric = "regret",
+    band: Band = "se",
+    spread: bool = False,
+    logx: bool = False,
+    logy: bool = False,
+    **line: Any,
+) -> "Axes":
+    """Draw the mean over runs, or their spread at the horizon, and return the axes.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+        By default, those of a new figure.
+    metric : "regret" or "reward"
+        Cumulative regret, or the average reward so far.
+    band : "se", "quantiles", (low, high) or None
+        Two standard errors of the mean, the runs' quantiles 0.1 to 0.9, other quantiles, or no band ("none" too).
+    spread : bool
+        Draw the share of runs that end above each regret (or below each reward), which shows the runs that lock.
+    logx, logy : bool
+        Logarithmic axes.
+    **line
+        Matplotlib's line options, such as `color`, `linestyle` and `label`.
+
+    Examples
+    --------
+    >>> import numpy as np, fastens as fe
+    >>> result = fe.Result(np.array([1, 10]), np.array([[1.0, 2], [1, 9]]), np.zeros((2, 2)), name="mine")
+    >>> result.plot(band="quantiles", logx=True, color="black").get_xscale()
+    'log'
     """
-    is_regret = check.choice(metric, "metric", ("regret", "reward")) == "regret"
-    if ax is None:
-        ax = require_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
-    shown = np.unique(np.linspace(0, len(self.steps) - 1, _MOST_PLOTTED).astype(int))
-    steps = self.steps[shown]
-    curves = self.regret[:, shown] if is_regret else self.reward[:, shown] / steps
-    if is_regret:
-        steps, curves = np.append(0, steps), np.pad(curves, ((0, 0), (1, 0)))
-    mean, band = curves.mean(axis=0), 2 * standard_error(curves)
-    (line,) = ax.plot(steps, mean, label=plot_text(self.name))
-    ax.fill_between(steps, mean - band, mean + band, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.set(xlabel="step", ylabel="cumulative regret" if is_regret else "average reward so far")
-    ax.legend(title=f"mean of {len(curves)} runs ± 2 s.e." if len(curves) > 1 else None)
+    return draw_results([(self.name, self)], ax, Drawing(metric, band, logx, logy, line), spread)
+
+
+def draw_results(results: Iterable[tuple[str, "Result"]], ax: "Axes | None", drawing: Drawing, spread: bool) -> "Axes":
+    draw = _draw_spread if check.flag(spread, "spread") else _draw_curve
+    ax = drawing.axes(ax)
+    for number, (name, result) in enumerate(results):
+        title = draw(ax, result, drawing, drawing.style(name, number))
+    ax.legend(title=title)
     return ax
+
+
+def _draw_curve(ax: "Axes", result: "Result", drawing: Drawing, style: dict[str, Any]) -> str | None:
+    count, logx = len(result.steps), ax.get_xscale() == "log"
+    spaced = (np.geomspace if logx and count > _MOST_PLOTTED else np.linspace)(1, count, _MOST_PLOTTED)
+    shown = np.unique(spaced.round().astype(int)) - 1
+    steps, curves = result.steps[shown], drawing.values(result, shown)
+    if drawing.is_regret and not logx and ax.get_yscale() != "log":
+        steps, curves = np.append(0, steps), np.pad(curves, ((0, 0), (1, 0)))
+    (line,) = ax.plot(steps, curves.mean(axis=0), **style)
+    if limits := drawing.limits(curves):
+        ax.fill_between(steps, *limits, color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.set(xlabel="step", ylabel="cumulative regret" if drawing.is_regret else "average reward so far")
+    return drawing.title(len(curves))
+
+
+def _draw_spread(ax: "Axes", result: "Result", drawing: Drawing, style: dict[str, Any]) -> str:
+    """From the best run to the worst, the share that are as bad or worse. No share is 0, which suits a log axis."""
+    ends = np.sort(drawing.values(result, -1))[:: 1 if drawing.is_regret else -1]
+    shares = np.arange(len(ends), 0, -1) / len(ends)
+    ax.plot(ends, shares, **{"drawstyle": "steps-pre", "marker": "o", "markevery": [-1], "markersize": 4} | style)
+    side = "least" if drawing.is_regret else "most"
+    ax.set(xlabel=drawing.final_label(int(result.steps[-1])), ylabel=f"share of runs with at {side} this")
+    return f"{len(ends)} runs; a dot marks the worst"
+
+
+def _quantiles(band: Band) -> tuple[float, float] | None:
+    if band is None or isinstance(band, str):
+        named = check.choice(
+            "none" if band is None else band, "band, if not two quantiles,", ("se", "quantiles", "none")
+        )
+        return _USUAL_QUANTILES if named == "quantiles" else None
+    low, high = check.floats(band, "band", (2,)).tolist()
+    if not 0 <= low < high <= 1:
+        raise ValueError(f"band must be a lower and a higher quantile from 0 to 1, such as (0.1, 0.9), not {band}")
+    return low, high
