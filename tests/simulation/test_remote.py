@@ -171,6 +171,8 @@ class Stalled(Executor):
         (lambda future: future.cancel() and future.set_running_or_notify_cancel(), ConnectionError),
     ],
 )
+@pytest.mark.usefixtures("interrupt")  # which restores the handler that a background job lacks
+@pytest.mark.timeout(60)
 def test_ctrl_c_or_a_lost_scheduler_cancels_what_is_pending(action, error):
     executor = Stalled(action)
     with pytest.raises(error):
