@@ -2,19 +2,20 @@
 
 import math
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastens._runtime import Array, check, require_extra
+from fastens._runtime import Array, check
 from fastens.data import Log
 from fastens.environments import LogBandit
+from fastens.experiments._logs import checked_log, warn_unlogged
 from fastens.policies import PerArm
 from fastens.simulation import Summary, simulate
 
-_LEAST_PROBABILITY = 1e-30  # keeps squares of weighted rewards finite
+_FEW_ROWS = 10
+_WASTEFUL_SHARE, _AMPLE_ROWS = 0.05, 1000  # a floor so far below the median probability is named, unless rows are ample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,63 +59,21 @@ def replay(
     if unknown := options.keys() - {"runs", "seed", "n_jobs", "executor", "progress", "record"}:
         raise TypeError(f"replay has no option {min(unknown)!r}")
     contexts, logged, rewards, chances = checked_log(log, policy.arms, policy._names)
-    floor = chances.min() if floor is None else check.number(floor, "floor", high=1.0, open_low=True)
-    bandit = LogBandit(contexts, logged, rewards, floor / chances, len(policy.arms), check.flag(shuffle, "shuffle"))
+    level = float(chances.min()) if floor is None else check.number(floor, "floor", high=1.0, open_low=True)
+    bandit = LogBandit(contexts, logged, rewards, level / chances, len(policy.arms), check.flag(shuffle, "shuffle"))
+    _warn_few_rows(chances, level, floor is None)
     warn_unlogged(policy.arms, logged, True)
     result = simulate(policy, bandit, horizon=len(logged), **options)
     return Replay(result.name, result.steps, result.regret.astype(np.int64), result.reward)
 
 
-class Decisions(NamedTuple):
-    contexts: Array
-    logged: Array  # positions among the arms
-    rewards: Array
-    probabilities: Array
-
-
-def log_parts(log: Any) -> tuple[Any, list[Any], Any, Any]:
-    if isinstance(log, Log):
-        log = (log.contexts, log.actions, log.rewards, log.probabilities)
-    if not isinstance(log, tuple) or len(log) not in (3, 4):
-        raise TypeError("log must come from read_log, or be a tuple (contexts, actions, rewards[, probabilities])")
-    if getattr(log[1], "ndim", 1) != 1:
-        raise ValueError(f"actions must hold one label for each row, not have shape {log[1].shape}")
-    return log[0], log[1].tolist() if hasattr(log[1], "tolist") else list(log[1]), log[2], (*log, None)[3]
-
-
-def checked_log(log: Any, arms: Sequence[Any], names: check.Names) -> Decisions:
-    contexts, actions, rewards, chances = log_parts(log)
-    if names and isinstance(log, Log):
-        contexts = require_extra("pandas", "data").DataFrame(contexts, columns=log.names)
-    contexts = check.floats(check.align(contexts, "contexts", names)[0], "contexts", (len(actions), None))
-    if contexts.size == 0:
-        raise ValueError("the log must have at least one row and one column of contexts")
-    positions = {arm: position for position, arm in enumerate(arms)}
-    logged = np.array([positions.get(action, -1) for action in actions], np.int64)
-    if logged[row := logged.argmin()] < 0:
-        raise ValueError(f"the action {actions[row]!r} in row {row} is not among the arms")
-    rewards = check.floats(rewards, "rewards", logged.shape)
-    if chances is None:
-        _warn_uneven(np.bincount(logged, minlength=len(arms)))
-        chances = np.full(len(logged), 1 / len(arms))
-    chances = check.floats(chances, "probabilities", logged.shape)
-    if len(bad := np.flatnonzero((chances < _LEAST_PROBABILITY) | (chances > 1))):
-        raise ValueError(
-            f"the probability of a logged action must be above 0 (at least {_LEAST_PROBABILITY:g}) and at most 1, "
-            f"but row {bad[0]} has {chances[bad[0]]} ({len(bad):,} such rows)"
-        )
-    return Decisions(contexts, logged, rewards, chances)
-
-
-def warn_unlogged(arms: Sequence[Any], logged: Array, playable: Any) -> None:
-    if len(absent := np.flatnonzero(playable & (np.bincount(logged, minlength=len(arms)) == 0))):
-        message = f"the log never shows {len(absent)} of the policy's arms, such as {arms[absent[0]]!r}"
-        warnings.warn(f"{message}, so the estimate leaves out their rewards", RuntimeWarning, stacklevel=3)
-
-
-def _warn_uneven(counts: Array) -> None:
-    from scipy.special import chdtrc
-
-    if chdtrc(len(counts) - 1, len(counts) * counts.var() / counts.mean()) < 1e-6 and len(counts) > 1:
-        message = f"with no probabilities the log must be uniform, but its arms have {counts.min()} to {counts.max()}"
-        warnings.warn(f"{message} rows each, so the estimate is biased", RuntimeWarning, stacklevel=4)
+def _warn_few_rows(chances: Array, floor: float, is_default: bool) -> None:
+    """One rare row can set the floor for all."""
+    expected, usual = len(chances) * floor, float(np.median(chances))
+    is_wasteful = is_default and floor < usual * _WASTEFUL_SHARE and expected < _AMPLE_ROWS
+    if expected >= _FEW_ROWS and not is_wasteful:
+        return
+    message = f"a run accepts only about {expected:.3g} of the log's {len(chances):,} rows, as floor is {floor:.3g}"
+    if floor < usual:
+        message += f"; a higher floor, up to the median probability {usual:.3g}, keeps more at the price of bias"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -1,8 +1,12 @@
 import copy
+import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from scipy import stats
 
 import fastens as fe
 
@@ -52,6 +56,7 @@ def test_a_trained_policy_is_its_table_and_is_not_changed(kind):
     assert np.array_equal(policy.select(log[0]), twin.select(log[0]))
 
 
+@pytest.mark.filterwarnings("ignore:a few weights")
 def test_no_evidence_gives_no_interval():
     contexts, actions, rewards, chances = make_log(np.random.default_rng(2), 50)
     assert np.isnan(fe.estimate_value([0.5, 0.5, 0], (contexts, actions, 0 * rewards, chances))["ips"]["high"])
@@ -76,3 +81,56 @@ def test_a_bad_target_is_refused_by_row(row):
         fe.estimate_value(table, log)
     with pytest.raises(ValueError, match="2 columns for 3"):
         fe.estimate_value([0.5, 0.5], log)
+
+
+def test_a_few_weights_that_carry_the_estimate_give_a_warning():
+    rng = np.random.default_rng(5)
+    log = (np.ones((10_000, 1)), rng.integers(2, size=10_000), rng.random(10_000), np.full(10_000, 0.5))
+    with warnings.catch_warnings(action="error"):
+        fe.estimate_value([0.3, 0.7], log)
+    log[3][17] = 1e-4
+    with pytest.warns(RuntimeWarning, match=r"a few weights.*10,000 rows count as.*row 17") as caught:
+        fe.estimate_value([0.3, 0.7], log)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table], ids=["pandas", "polars", "arrow"])
+def test_frames_of_any_library_are_matched_by_name(frame):
+    contexts, actions, rewards, chances = log = make_log(np.random.default_rng(6), 300)
+    target, predictions = contexts @ TARGET, contexts @ MEANS
+
+    def named(table):
+        return frame({str(arm): table[:, arm] for arm in (2, 0, 1)})
+
+    columns = frame({"action": actions, "reward": rewards, "chance": chances})
+    framed = (
+        frame({"b": contexts[:, 1], "a": contexts[:, 0]}),
+        *(columns[name] for name in ("action", "reward", "chance")),
+    )
+    expected = fe.estimate_value(target, log, predictions=predictions)
+    for name, row in fe.estimate_value(named(target), framed, predictions=named(predictions)).items():
+        assert row == pytest.approx(expected[name])
+    policy = fe.PerArm(fe.EnsembleSampling(2, seed=0), 3)
+    policy.update(frame({"a": contexts[:, 0], "b": contexts[:, 1]}), actions, rewards)
+    assert fe.estimate_value(policy, framed) == fe.estimate_value(policy, log)
+    np.testing.assert_array_equal(fe.replay(policy, framed, seed=0).reward, fe.replay(policy, log, seed=0).reward)
+
+
+def test_slots_are_weighted_apart_and_added():
+    clicks, logged = [[1, 0], [0, 1], [1, 1]], [[0.5, 0.25], [0.5, 0.5], [0.25, 0.5]]
+    result = fe.estimate_value([[0.25, 0.5], [0.5, 0.25], [0.5, 0.5]], (clicks, logged))  # weights ½, 2; 1, ½; 2, 1
+    assert {name: row["value"] for name, row in result.items()} == pytest.approx({"ips": 4 / 3, "snips": 4 / 3.5})
+    assert result["ips"]["se"] == pytest.approx(stats.sem([0.5, 0.5, 3]))
+
+
+@pytest.mark.parametrize(
+    ("target", "logged", "message"),
+    [
+        ([0.5, 1.5], [0.5, 0.5], "target must hold chances.*row 1"),
+        ([0.5, 0.5], [0.5, 0.0], "row 1 has 0"),
+        ([[0.5], [0.5]], [0.5, 0.5], r"target must have shape \(2,\)"),
+    ],
+)
+def test_a_bad_recommender_log_is_refused(target, logged, message):
+    with pytest.raises(ValueError, match=message):
+        fe.estimate_value(target, ([1, 0], logged))

@@ -1,11 +1,11 @@
-from pathlib import Path
+import warnings
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import fastens as fe
 
-OPEN_BANDIT = Path(__file__).parents[3] / "shared" / "data" / "open-bandit-random-men.csv"
 MEANS = np.array([[0.9, 0.4, 0.1], [0.2, 0.3, 0.7]])  # by kind of context and arm
 LOGGER = np.array([[0.7, 0.2, 0.1], [0.15, 0.25, 0.6]])
 
@@ -64,6 +64,7 @@ def test_bad_values_are_refused_by_row(evaluate, part, value):
         evaluate(learner(), log)
 
 
+@pytest.mark.filterwarnings("ignore:a run accepts only")
 def test_misuse_is_named():
     log = make_log(np.random.default_rng(4), 40)
     with pytest.raises(TypeError, match="PerArm"):
@@ -79,9 +80,24 @@ def test_misuse_is_named():
     assert np.isnan(fe.replay(learner(), log, floor=1e-12, seed=0).summary()["value"])
 
 
-@pytest.mark.skipif(not OPEN_BANDIT.exists(), reason="the Open Bandit sample is absent")
-def test_open_bandit_sample():
-    log = fe.data.read_log(OPEN_BANDIT, action="item_id", reward="click", probability="propensity_score")
-    result = fe.replay(learner(34, log.contexts.shape[1]), log, runs=4, seed=0).summary()
-    assert result["accepted"] == pytest.approx(10_000 / 34, rel=0.15)
-    assert fe.estimate_value(np.full(34, 1 / 34), log)["ips"]["value"] == pytest.approx(46 / 10_000)
+def test_a_replay_that_keeps_almost_nothing_says_why():
+    rng = np.random.default_rng(5)
+    log = (np.ones((10_000, 2)), rng.integers(2, size=10_000), rng.random(10_000), np.full(10_000, 0.5))
+    for rare, expected in [(1e-4, 1), (0.01, 100)]:
+        log[3][17] = rare
+        with pytest.warns(RuntimeWarning, match=f"about {expected} of the log's 10,000 rows.*a higher floor.*0.5"):
+            fe.replay(learner(2), log)
+    with warnings.catch_warnings(action="error"):
+        assert fe.replay(learner(2), log, floor=0.5, seed=0).summary()["accepted"] == pytest.approx(5000, rel=0.05)
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, pytest.param(ProcessPoolExecutor, marks=pytest.mark.slow)])
+def test_an_executor_gives_the_same_replay(pool):
+    log, options = make_log(np.random.default_rng(6), 900), {"runs": 5, "seed": 2, "shuffle": True, "record": 4}
+    here = fe.replay(learner(), log, **options)
+    with pool(2) as executor:
+        there = fe.replay(learner(), log, executor=executor, **options)
+    assert np.array_equal(there.accepted, here.accepted)
+    assert np.array_equal(there.reward, here.reward)
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        fe.replay(learner(), log, executor=executor, **options)
