@@ -1,13 +1,27 @@
-"""Action sets. Their public names are exported by `fastens`."""
+"""Action sets, and the serving of requests from them. Their public names are exported by `fastens`."""
 
-from fastens.actions._base import ActionSet, Chooser
+from fastens.actions._base import (
+    ActionSet,
+    Chooser,
+    chooser_of,
+    extremes_of,
+    lockstep_of,
+    magnitude_of,
+    names_of,
+    raise_if_failed,
+    solve,
+    token_of,
+    widths_searchable,
+)
 from fastens.actions._changing import ChangingActions, Supply
 from fastens.actions._convex import Ball, Box, Ellipsoid, Simplex
-from fastens.actions._finite import FiniteActions, Unprepared, vote
+from fastens.actions._finite import FiniteActions, vote
 from fastens.actions._oracle import OracleActions
 from fastens.actions._polytope import Polytope
-from fastens.actions.search._leaders import NO_MASK, Leaders
-from fastens.actions.search._scan import CHUNK
+from fastens.actions._request import Indices, Request
+from fastens.actions._serve import choose, serve, visit
+from fastens.actions.search._filter import CHUNK, NO_MASK
+from fastens.actions.search._leaders import Leaders
 from fastens.actions.search._search import Search
 
 __all__ = [
@@ -20,12 +34,25 @@ __all__ = [
     "Chooser",
     "Ellipsoid",
     "FiniteActions",
+    "Indices",
     "Leaders",
     "OracleActions",
     "Polytope",
+    "Request",
     "Search",
     "Simplex",
     "Supply",
-    "Unprepared",
+    "choose",
+    "chooser_of",
+    "extremes_of",
+    "lockstep_of",
+    "magnitude_of",
+    "names_of",
+    "raise_if_failed",
+    "serve",
+    "solve",
+    "token_of",
+    "visit",
     "vote",
+    "widths_searchable",
 ]

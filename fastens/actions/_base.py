@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastens._runtime import Array, State, check, compiled, inlined, shared, sibling
-from fastens.kernels.products import copy_row
+from fastens.kernels.products import copy_row, largest_magnitude
 from fastens.kernels.simd import padded
 
 
@@ -50,37 +50,45 @@ class Chooser(State):
 
 
 class Queries(State):
-    """Asks a chooser about given vectors, one after another."""
+    """Asks about given vectors, or one for all requests.
+
+    One whose magnitude has an exponent outside `least` to `greatest` is scaled by a power of two, which is exact.
+    """
 
     vectors: Array
-    cursor: int
+    least: int
+    greatest: int
     query: Array
 
-    def __init__(self, vectors: Array) -> None:
-        super().__init__(vectors=shared(vectors), cursor=0, query=np.zeros(padded(vectors.shape[1])))
+    def __init__(self, vectors: Array, exponents: tuple[int, int] = (-2000, 2000)) -> None:
+        query = np.zeros(padded(vectors.shape[1]))
+        super().__init__(vectors=shared(vectors), least=exponents[0], greatest=exponents[1], query=query)
+
+    @inlined
+    def ask(self, chooser: Any, number: int) -> None:
+        copy_row(self.query, self.vectors, min(number, len(self.vectors) - 1))
+        self.pose(chooser)
 
     @compiled
-    def ask(self, chooser: Any) -> None:
-        copy_row(self.query, self.vectors, self.cursor)
-        self.cursor += 1
-        chooser.ask(self.query, 0)
+    def pose(self, chooser: Any) -> None:
+        query = self.query
+        exponent = math.frexp(largest_magnitude(query))[1]
+        shift = min(max(exponent, self.least), self.greatest) - exponent
+        for j in range(query.size if shift else 0):
+            query[j] = math.ldexp(query[j], shift)
+        chooser.ask(query, 0)
+
+    @inlined
+    def review(self, search: Any, number: int, slate: Array) -> None:
+        """The slate is all that is wanted."""
 
 
 @compiled
-def answer_all(asker: Any, choosers: Any, count: int, stride: int, out: Array) -> None:
-    """Fill each row of `out` with an answer, using a stack of `count` choosers that lie `stride` bytes apart."""
-    for start in range(0, len(out), count):
-        group = min(count, len(out) - start)
-        for i in range(group):
-            asker.ask(sibling(choosers, i * stride))
-        busy = group > 1
-        while busy:
-            busy = False
-            for i in range(1, group, 2):
-                busy |= sibling(choosers, (i - 1) * stride).advance(sibling(choosers, i * stride))
-        for i in range(group):
-            sibling(choosers, i * stride).answer()
-            sibling(choosers, i * stride).report(out[start + i])
+def _answer_each(asker: Any, chooser: Any, out: Array) -> None:
+    for number in range(len(out)):
+        asker.ask(chooser, number)
+        chooser.answer()
+        chooser.report(out[number])
 
 
 class ActionSet:
@@ -89,13 +97,14 @@ class ActionSet:
     dim: int
     _widths_searchable: ClassVar[bool] = False  # whether LinUCB can maximise over it
     _magnitude = 0.0  # of the largest coordinate, where known
+    _names: check.Names = None
     _token = 0
     _lockstep = 1  # how many runs should advance together, to share passes over the set
 
     def argmax(self, theta: Any) -> Any:
         """The action with the largest ⟨x, θ⟩, or one for each row of a batch."""
         queries = check.floats(theta, "theta", (self.dim,), (None, self.dim), limit=math.inf)
-        answers = self._solve(Queries(np.atleast_2d(queries)), len(np.atleast_2d(queries)))
+        answers = solve(self, Queries(np.atleast_2d(queries)), len(np.atleast_2d(queries)))
         return answers[0] if queries.ndim == 1 else answers
 
     def _extremes(self, theta: Array) -> tuple[float, float]:
@@ -109,9 +118,52 @@ class ActionSet:
     def _raise_if_failed(self, chooser: Any) -> None:
         """Compiled code cannot pass on the error of a Python callback; this does, afterwards."""
 
-    def _solve(self, asker: Any, count: int) -> Array:
-        check.require_memory(8 * count * self.dim, "size")
-        chooser, out = self._chooser(), np.zeros((count, self.dim))
-        answer_all(asker, chooser, 1, 0, out)
-        self._raise_if_failed(chooser)
-        return out
+
+def solve(actions: ActionSet, asker: State, count: int) -> Array:
+    """The vectors of an infinite set that answer `count` calls of `asker.ask(chooser, number)`."""
+    check.require_memory(8 * count * actions.dim, "size")
+    chooser, out = actions._chooser(), np.zeros((count, actions.dim))
+    _answer_each(asker, chooser, out)
+    actions._raise_if_failed(chooser)
+    return out
+
+
+def chooser_of(actions: ActionSet) -> Chooser:
+    """A new compiled side of the set."""
+    return actions._chooser()
+
+
+def names_of(actions: object) -> check.Names:
+    """The names of the set's columns, if it has any."""
+    return getattr(actions, "_names", None)
+
+
+def token_of(actions: object) -> int:
+    """A number that no other catalogue has, nor this one after a change; 0 for anything else."""
+    return getattr(actions, "_token", 0)
+
+
+def lockstep_of(actions: object) -> int:
+    """How many runs should advance together, to share passes over the set."""
+    return getattr(actions, "_lockstep", 1)
+
+
+def magnitude_of(actions: object) -> float:
+    """A bound on the magnitude of every coordinate; 0 where none is known."""
+    return getattr(actions, "_magnitude", 0.0)
+
+
+def extremes_of(actions: Any, theta: Array) -> tuple[float, float]:
+    """The least and the greatest ⟨x, θ⟩."""
+    return actions._extremes(theta)
+
+
+def widths_searchable(actions: object) -> bool:
+    """Whether a score with a width in it, as LinUCB's, can be maximised over the set."""
+    return not isinstance(actions, ActionSet) or actions._widths_searchable
+
+
+def raise_if_failed(actions: object, chooser: Chooser) -> None:
+    """Raise the error of a Python callback that compiled code could not pass on."""
+    if isinstance(actions, ActionSet):
+        actions._raise_if_failed(chooser)

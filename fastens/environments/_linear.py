@@ -92,5 +92,5 @@ class LinearBandit(Environment):
         theta = np.concatenate([self._theta, np.zeros(-self.dim % 4)])
         fields = {"theta": theta, "law": NOISE_LAWS.index(self._law), "noise": self._noise, "best": 0.0}
         if isinstance(self.actions, ChangingActions):
-            return Changing(Search(np.zeros((0, self.dim))), supply=self.actions._supply(), **fields)
+            return Changing(Search(self.dim), supply=self.actions._supply(), **fields)
         return Linear(self.actions, **fields)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import LIMIT, Array, State, compiled, inlined, outlined, overwrite
+from fastens._runtime import LIMIT, Array, State, compiled, inlined, outlined, overwrite, shared
 from fastens.actions import Search
 from fastens.kernels import random
 from fastens.kernels.products import copy_row, dot, is_within
@@ -24,7 +24,7 @@ class Agent(State):
     plain: Search
 
     def __init__(self, model: Model, scale: Scale, epsilon: float) -> None:
-        row, plain = np.zeros_like(model.parameter), Search(np.zeros((0, model.ridge.dim)))
+        row, plain = np.zeros_like(model.parameter), Search(model.ridge.dim)
         super().__init__(epsilon=epsilon, stream=random.new_stream(), row=row, scale=scale, model=model, plain=plain)
 
     def is_unsafe(self) -> bool:
@@ -117,3 +117,18 @@ class Agent(State):
         for row in range(len(features)):
             copy_row(self.row, features, row)
             out[row] = math.sqrt(ridge.variance(self.row)) if widths else dot(self.row, ridge.theta)
+
+
+class Asker(State):
+    agent: Agent
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent=shared(agent))
+
+    @inlined
+    def ask(self, chooser: Any, number: int) -> None:
+        self.agent.ask(chooser)
+
+    @inlined
+    def review(self, search: Search, number: int, slate: Array) -> None:
+        """The slate is all that is wanted."""

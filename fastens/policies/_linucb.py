@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastens._runtime import Array, allocating, compiled, inlined, shared
-from fastens.actions import CHUNK, FiniteActions, Search, vote
+from fastens.actions import CHUNK, Search, vote
 from fastens.kernels import simd
 from fastens.kernels.products import dot
 from fastens.policies._agent import Agent
@@ -180,8 +180,8 @@ class LinUCB(Policy, name="linucb"):
             agent.model.token = -1  # a copied state still points at the bounds of the original
         return super()._twin(agent)
 
-    def _chances(self, actions: FiniteActions, mask: Array) -> Array:
-        scores = self.predict(actions.features) + self.state.radius() * self.width(actions.features)
+    def _chances(self, actions: Array, mask: Array) -> Array:
+        scores = self.predict(actions) + self.state.radius() * self.width(actions)
         chances = np.zeros(len(actions))
         vote(scores, mask, chances)
         return chances

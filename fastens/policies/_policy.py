@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastens._runtime import ANY_VECTOR, C_MATRIX, FLOAT64, REAL, Array, check, entry, plain_vector
-from fastens.actions import ActionSet, FiniteActions, Unprepared
-from fastens.policies._agent import Agent
+from fastens._runtime import ANY_VECTOR, C_MATRIX, FLOAT64, REAL, Array, check, compiled, entry, plain_vector
+from fastens.actions import NO_MASK, ActionSet, FiniteActions, Request, serve, solve, token_of, vote
+from fastens.kernels.products import score_rows
+from fastens.policies._agent import Agent, Asker
 from fastens.policies._batch import Batch
 from fastens.policies._learner import MONTE_CARLO_DRAWS, NUMBERS, Learner
 from fastens.policies._model import Model
@@ -102,13 +103,13 @@ class Policy(Learner):
                     return index
             count = 1 if size is None else check.integer(size, "size", low=0)
             actions, names = self._action_set(actions, finite_for=None if mask is None else "mask")
-            if actions._token and mask is None and size is None:
+            if token_of(actions) and mask is None and size is None:
                 self._names = names
                 return self._bind(actions)()
-            if isinstance(actions, FiniteActions):
+            if isinstance(actions, FiniteActions | np.ndarray):
                 chosen = self._top(actions, count, 1, mask)[:, 0]
             else:
-                chosen = actions._solve(self.state, count)
+                chosen = solve(actions, Asker(self.state), count)
             self._names = names
             return chosen if size is not None else int(chosen[0]) if chosen.ndim == 1 else chosen[0]
         finally:
@@ -129,8 +130,8 @@ class Policy(Learner):
         """
         with self._lock:
             actions = self._action_set(actions, finite_for="probabilities")[0]
-            allowed = actions._allowed(mask)
-            chances = self._chances(actions, allowed)
+            allowed = NO_MASK if mask is None else check.mask_of(mask, len(actions))
+            chances = self._chances(getattr(actions, "features", actions), allowed)
         uniform = allowed / allowed.sum() if allowed.size else 1 / len(actions)
         return (1 - self._epsilon) * chances + self._epsilon * uniform
 
@@ -224,7 +225,7 @@ class Policy(Learner):
             features = check.floats(actions, "actions", (None, self.dim))
             if len(features) == 0:
                 raise ValueError("actions is empty")
-            return Unprepared(features), names
+            return features, names
         self._require_playable(actions)
         if finite_for and not isinstance(actions, FiniteActions):
             raise TypeError(f"{finite_for} needs a finite action set, not {type(actions).__name__}")
@@ -238,15 +239,16 @@ class Policy(Learner):
             raise ValueError(f"actions has dim {actions.dim}, but the policy has dim {self.dim}")
 
     def _top(self, actions: FiniteActions, count: int, k: int, mask: Any) -> Array:
-        allowed = actions._allowed(mask, k)
         self._prepare(self.state, actions)
-        return actions._top(self.state, count, k, allowed)
+        return serve(actions, Request(k, mask, batch=count), Asker(self.state))
 
     def _prepare(self, agent: Agent, actions: Any) -> None:
         """A hook for keeping something about a catalogue that will be played many times."""
 
-    def _chances(self, actions: FiniteActions, mask: Array) -> Array:
-        return actions._votes(self._possible_parameters(), mask)
+    def _chances(self, features: Array, mask: Array) -> Array:
+        votes, queries = np.zeros(len(features)), self._possible_parameters()
+        _count_votes(np.asarray(features, float), queries, mask, np.zeros(len(features)), votes)
+        return votes / len(queries)
 
     def _possible_parameters(self) -> Array:
         """Equally likely values of the next draw."""
@@ -271,6 +273,13 @@ class Policy(Learner):
             raise TypeError(f'to be saved, a policy needs a name: class {type(self).__name__}(..., name="...")')
         options = {name: encode_option(value) for name, value in self.options.items()}
         return {"policy": self.name, "dim": self.dim, "options": options}
+
+
+@compiled
+def _count_votes(features: Array, queries: Array, mask: Array, scores: Array, votes: Array) -> None:
+    for query in range(len(queries)):
+        score_rows(features, 0, len(features), queries[query], scores)
+        vote(scores, mask, votes)
 
 
 _batch = functools.lru_cache(maxsize=4)(Batch)

@@ -106,11 +106,15 @@ def test_long_rows_do_not_overflow_the_integer_sums(rng, dim):
     assert_array_equal(fe.FiniteActions(features).argmax(queries), (queries @ features.T).argmax(axis=1))
 
 
+def idle_search(catalogue):
+    clerk = catalogue._clerk(1)
+    clerk.idle.append(clerk)
+    return clerk.desk.search
+
+
 def rows_charged(catalogue, k):
     """The rows that the shortlist counts as read; a query that it cannot settle adds the whole catalogue."""
-    search = catalogue._take(k)
-    catalogue._give_back(k, search)
-    return search.shortlist.spent
+    return idle_search(catalogue).shortlist.spent
 
 
 def play_clustered(rng, features, *, k, share, spread, rounds=60):
@@ -185,8 +189,7 @@ def test_the_coarse_copy_of_a_large_catalogue(rng, kind):
     dim = int(rng.choice([25, 64, 255]))
     features = FEATURES[kind](rng, 2**21 // dim + 3, dim).astype(rng.choice(["f4", "f8"]))
     catalogue, mask = fe.FiniteActions(features), mask_for(rng, len(features), 0.5, 1)
-    search = catalogue._take(1)
-    catalogue._give_back(1, search)
+    search = idle_search(catalogue)
     for name, make in QUERIES.items():
         query, search.distrust = make(rng, features).astype(float), 0
         assert catalogue.argmax(query) == fe.kernels.argmax(features, query)

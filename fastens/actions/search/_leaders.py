@@ -6,10 +6,13 @@ import numpy as np
 from numba import uint64
 
 from fastens._runtime import Array, State, borrow, compiled, inlined, shared
+from fastens.actions.search._filter import NO_INDICES, Filter
 from fastens.kernels import simd
 from fastens.kernels.random import mix
 
-NO_MASK = np.zeros(0, np.bool_)
+EMPTY = -1
+"""The index of a place that no row has taken."""
+
 SCORE_LANES = 16
 """A buffer given to `offer_scores` has a multiple of this length."""
 
@@ -22,31 +25,47 @@ class Leaders(State):
     size: int
     floor: float  # a row that scores less cannot end among the leaders
     key: int
-    mask: Array
+    filter: Filter
+    own_scores: Array
+    own_indices: Array
 
-    def __init__(self, size: int) -> None:
-        indices = np.zeros(size, np.int64)
-        super().__init__(size=size, floor=0.0, key=0, mask=shared(NO_MASK), scores=np.zeros(size), indices=indices)
+    def __init__(self, size: int, capacity: int = 0) -> None:
+        room = max(size, capacity)
+        lent = {"scores": shared(np.zeros(0)), "indices": shared(NO_INDICES)}
+        own = {"own_scores": np.zeros(room), "own_indices": np.zeros(room, np.int64)}
+        super().__init__(size=size, floor=0.0, key=0, **lent, filter=Filter(), **own)
 
     @compiled
     def restrict(self, mask: Array) -> None:
-        borrow(self, "mask", mask)
+        nothing = self.indices[:0]
+        self.filter.restrict(mask, False, nothing, nothing, nothing)
+
+    @inlined
+    def resize(self, size: int, scores: Array, indices: Array) -> None:
+        """Keep `size` leaders from the next `clear` on: in these arrays, if the state's own are too short."""
+        self.size = size
+        borrow(self, "scores", scores)
+        borrow(self, "indices", indices)
 
     @inlined
     def clear(self, key: int, floor: float) -> None:
         self.key, self.floor = key, floor
+        if self.size <= self.own_scores.size:  # the state may have been copied since
+            self.resize(self.size, self.own_scores, self.own_indices)
         scores, indices = self.scores, self.indices
         for place in range(self.size):
-            scores[place], indices[place] = -math.inf, 0
+            scores[place], indices[place] = -math.inf, EMPTY
 
     @inlined
     def allows(self, index: int) -> bool:
-        return self.mask.size == 0 or self.mask[index]
+        return self.filter.passes(index)
 
     @inlined
     def _is_worse(self, score: float, index: int, place: int) -> bool:
         if score != self.scores[place]:
             return score < self.scores[place]
+        if index == EMPTY or self.indices[place] == EMPTY:
+            return index == EMPTY
         if self.key == 0:
             return index > self.indices[place]
         return mix(self.key, index) > mix(self.key, self.indices[place])
@@ -67,7 +86,7 @@ class Leaders(State):
 
     @inlined
     def offer(self, score: float, index: int) -> None:
-        """Offer a row that the mask allows."""
+        """Offer a row that the filter allows."""
         if score >= self.floor and not self._is_worse(score, index, 0):
             self._replace_root(score, index, self.size)
             self.floor = max(self.floor, self.scores[0])
@@ -75,9 +94,9 @@ class Leaders(State):
     @compiled
     def offer_scores(self, scores: Array, start: int, count: int, top: float) -> None:
         """Offer rows from `start` on, given their scores and the largest of these."""
-        if top < self.floor or (top == self.scores[0] and self.key == 0 and start > self.indices[0]):
+        if top < self.floor or (top == self.scores[0] and self.key == 0 and start > self.indices[0] >= 0):
             return
-        if self.size == 1 and self.mask.size == 0:
+        if self.size == 1 and self.filter.is_open:
             self.floor = top
         for first in range(0, count, SCORE_LANES):
             bits = simd.lanes_at_least(simd.load(simd.splat(0.0, SCORE_LANES), scores, first), self.floor)

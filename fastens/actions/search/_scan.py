@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from fastens._runtime import Array, State, borrow, compiled, inlined, shared
+from fastens._runtime import Array, State, borrow, compiled, inlined, outlined, shared
+from fastens.actions.search._filter import CHUNK
 from fastens.actions.search._leaders import Leaders
 from fastens.kernels import simd
-from fastens.kernels.products import copy_row, four_dots, last_part, row_dot, score_rows
+from fastens.kernels.products import copy_row, four_dots, four_from, last_part, row_dot, score_rows
 
-CHUNK = 256
+_AHEAD = 8  # scattered rows are fetched this many before their turn
 _CROWDED = 32  # with more rows than this among 64, scoring them all is quicker
 
 
@@ -29,9 +30,10 @@ class Rows(State):
         super().__init__(count=len(features), doubles=shared(doubles), singles=shared(singles))
 
     @inlined
-    def point_at(self, features: Array) -> None:
-        borrow(self, "doubles", features)
-        self.count = len(features)
+    def point_at(self, doubles: Array, singles: Array) -> None:
+        borrow(self, "doubles", doubles)
+        borrow(self, "singles", singles)
+        self.count = len(doubles) + len(singles)
 
     @compiled
     def score(self, start: int, stop: int, query: Array, out: Array) -> float:
@@ -49,6 +51,18 @@ class Rows(State):
         if len(self.singles):
             return four_dots(self.singles, indices, query, last)
         return four_dots(self.doubles, indices, query, last)
+
+    @compiled
+    def score_listed(self, indices: Array, count: int, query: Array, out: Array) -> None:
+        for place in range(min(count, _AHEAD)):
+            self.prefetch(indices[place])
+        for first in range(0, count, 4):
+            for place in range(first + _AHEAD, min(first + _AHEAD + 4, count)):
+                self.prefetch(indices[place])
+            a, b, c, d = four_from(first, count)
+            scores = self.score_four((indices[a], indices[b], indices[c], indices[d]), query)
+            for place in range(first, d + 1):
+                out[place] = simd.lane(scores, place - first)
 
     @inlined
     def prefetch(self, index: int) -> None:
@@ -72,11 +86,24 @@ class Scan(State):
     rows: Rows
     query: Array
     scores: Array
+    indices: Array
+    places: Array
     leaders: Leaders
 
-    def __init__(self, features: Array, size: int) -> None:
+    def __init__(self, features: Array, size: int, capacity: int) -> None:
         query = np.zeros(simd.padded(features.shape[1]))
-        super().__init__(rows=Rows(features), leaders=Leaders(size), query=query, scores=np.zeros(CHUNK))
+        chunk = np.zeros(CHUNK, np.int64)
+        scratch = {"scores": np.zeros(CHUNK), "indices": chunk, "places": chunk}
+        super().__init__(rows=Rows(features), leaders=Leaders(size, capacity), query=query, **scratch)
+
+    @outlined
+    def offer_candidates(self) -> None:
+        leaders, indices, scores = self.leaders, self.indices, self.scores
+        for start in range(0, leaders.filter.span(), CHUNK):
+            count = leaders.filter.gather(start, indices, self.places)
+            self.rows.score_listed(indices, count, self.query, scores)
+            for place in range(count):
+                leaders.offer(scores[place], indices[place])
 
     @compiled
     def offer_range(self, start: int, stop: int) -> None:

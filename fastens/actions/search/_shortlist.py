@@ -45,7 +45,7 @@ class Shortlist(State):
             mean_level=0.0,
             mean_direction=np.zeros(padded(dim)),
             anchor=Probe(dim),
-            ranking=Scan(features, capacity),
+            ranking=Scan(features, capacity, 0),
             codes=Codes(capacity, dim),
             work=np.zeros((BLOCK if capacity else 0, padded(dim))),
         )
@@ -93,7 +93,7 @@ class Shortlist(State):
         cosine = math.sqrt(dot(self.mean_direction, self.mean_direction))
         if anchor.greatest_level(leaders.floor) > _level_needed(cosine, self.mean_level, screen.codes.radius):
             return
-        leaders.size = leaders.scores.size
+        leaders.size = leaders.own_scores.size
         leaders.clear(0, leaders.floor)
         screen.codes.sift(anchor, ranking, screen.in_order, 0, total)
         leaders.sort()

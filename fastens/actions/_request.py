@@ -1,0 +1,127 @@
+"""What a caller asks of a finite set. Types and shapes are checked here, and values when it is served."""
+
+from collections.abc import Iterable, Sequence, Set, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastens._runtime import Array, check
+from fastens.actions.search._filter import NO_INDICES
+
+Indices = ArrayLike | Iterable[int] | Iterable[Iterable[int]]
+"""One list of row indices, or one for each request."""
+
+_NO_MASKS = np.zeros((0, 0), np.bool_)
+
+
+class Lists(NamedTuple):
+    """Index lists end to end. List i begins at `starts[i]`; with no `starts` there is one list, for all requests."""
+
+    indices: Array
+    starts: Array
+
+
+class Request:
+    """`count` requests for k rows each. `batch` is their number if another argument has fixed it.
+
+    Any `pad` but None lets a request allow fewer than k rows.
+    """
+
+    __slots__ = ("batched", "candidates", "count", "exclude", "k", "masks", "pad")
+
+    def __init__(
+        self,
+        k: int = 1,
+        mask: ArrayLike | None = None,
+        candidates: Indices | None = None,
+        exclude: Indices | None = None,
+        pad: object = None,
+        batch: int | None = None,
+    ) -> None:
+        self.k, self.pad = check.integer(k, "k"), pad
+        self.batched, self.count = (False, 1) if batch is None else (True, batch)
+        self.masks = _NO_MASKS if mask is None else self._masks(mask)
+        self.candidates = None if candidates is None else self._lists(candidates, "candidates")
+        self.exclude = None if exclude is None else self._lists(exclude, "exclude")
+
+    def lengths(self) -> Array:
+        """The number of candidates of each request."""
+        assert self.candidates is not None
+        indices, starts = self.candidates
+        return np.diff(starts) if starts.size else np.full(self.count, indices.size)
+
+    def width(self, count: int) -> int:
+        """The most rows that a request names, in a set of `count`."""
+        if self.candidates is None:
+            return count
+        return int(self.lengths().max(initial=0)) if self.candidates.starts.size else self.candidates.indices.size
+
+    def result(self, slates: Array) -> Array:
+        """Served slates as the caller expects them."""
+        if self.pad is not None:
+            slates[slates < 0] = check.integer(self.pad, "pad", low=-(2**63), high=2**63 - 1)
+        return slates if self.batched else slates[0]
+
+    def _join(self, count: int, name: str) -> None:
+        if self.batched and count != self.count:
+            raise ValueError(f"{name} is for {count} requests, but the other arguments are for {self.count}")
+        self.batched, self.count = True, count
+
+    def _masks(self, mask: ArrayLike) -> Array:
+        try:
+            masks = np.asarray(mask, order="C")
+        except ValueError:
+            raise ValueError("mask must have the same length in every request") from None
+        if masks.dtype != np.bool_:
+            raise TypeError(f"mask must be boolean, True where an action is allowed, not {masks.dtype}")
+        if masks.ndim not in (1, 2) or masks.shape[-1] == 0:
+            raise ValueError(f"mask must have shape (K,) or (B, K), not {masks.shape}")
+        if masks.ndim == 1:
+            return masks[None]
+        self._join(len(masks), "mask")
+        return masks
+
+    def _lists(self, given: Any, name: str) -> Lists:
+        """A copy, which no other thread can change between the check and the search."""
+        if type(given) is np.ndarray and given.ndim == 1 and given.dtype.kind == "i":
+            return Lists(given.astype(np.int64), NO_INDICES)
+        if _is_nested(given):
+            lists = [_indices(part, f"{name} of request {number}", 1) for number, part in enumerate(given)]
+            self._join(len(lists), name)
+            return Lists(np.concatenate(lists), np.cumsum([0, *map(len, lists)], dtype=np.int64))
+        array = _indices(given, name, 2)
+        if array.ndim == 1:
+            return Lists(array, NO_INDICES)
+        self._join(len(array), name)
+        return Lists(array.reshape(-1), np.arange(len(array) + 1, dtype=np.int64) * array.shape[1])
+
+
+def _is_nested(given: Any) -> bool:
+    is_list = isinstance(given, Sequence) or (getattr(given, "dtype", None) == "O" and np.ndim(given) == 1)
+    first = next(iter(given), None) if is_list else None
+    return isinstance(first, Sized) and not isinstance(first, str) and getattr(first, "ndim", 1) > 0
+
+
+def as_indices(given: Any, name: str) -> Array:
+    """One index or a list of them, as a new int64 vector."""
+    return _indices([given] if isinstance(given, int | np.integer) else given, name, 1)
+
+
+def _indices(given: Any, name: str, most_axes: int) -> Array:
+    if isinstance(given, range):
+        check.require_memory(8 * len(given), name)
+        return np.arange(given.start, given.stop, given.step, dtype=np.int64)
+    try:
+        array = np.asarray(list(given) if isinstance(given, Set) else given)
+        array = np.array(array.tolist()) if array.dtype == object else array
+    except ValueError:
+        raise ValueError(f"{name} must be a list of indices, or one such list for each request") from None
+    if array.dtype.kind not in "iu" and array.size:
+        raise TypeError(f"{name} must hold integer indices, not {array.dtype}")
+    if not 1 <= array.ndim <= most_axes:
+        raise ValueError(f"{name} must be a list of indices, not of shape {array.shape}")
+    if array.dtype == np.uint64 and array.max(initial=0) >= 2**63:
+        raise ValueError(f"{name} has the index {array.max()}, which is out of range")
+    check.require_memory(8 * array.size, name)
+    return array.astype(np.int64, order="C")

@@ -1,0 +1,141 @@
+"""Serving requests from a catalogue, from plain rows, or from a number of rows that have no features."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastens._runtime import C_MATRIX, INTEGER, LIMIT, Array, State, check, entry
+from fastens.actions import _desk
+from fastens.actions._base import ActionSet
+from fastens.actions._desk import Desk
+from fastens.actions._request import Lists, Request
+from fastens.actions.search._filter import NO_INDICES
+from fastens.actions.search._search import ROOM, Search
+
+_INDICES = types.Array(INTEGER, 1, "C")
+_SLATES, _SCORES = types.Array(INTEGER, 2, "C"), types.Array(types.float64, 2, "C")
+_OPENING = (INTEGER, INTEGER, types.Array(types.boolean, 2, "C", readonly=True), INTEGER, *[_INDICES] * 5)
+_SETS = tuple(types.Array(kind, 3, "C", readonly=True) for kind in (types.float64, types.float32))
+_NO_LISTS = Lists(NO_INDICES, NO_INDICES)
+_NO_ROOM = np.zeros((0, 0)), np.zeros((0, 0), np.int64)
+_NO_ROWS = np.zeros((0, 0))
+_NO_DOUBLES, _NO_SINGLES = np.zeros((0, 0, 0)), np.zeros((0, 0, 0), np.float32)
+
+
+class Clerk:
+    """A desk with the compiled calls bound to it. Between calls it waits in the list `idle`."""
+
+    def __init__(self, search: Search, group: int, exponents: tuple[int, int], idle: list["Clerk"]) -> None:
+        self.desk = Desk(search, group, exponents)
+        self.address, self.kind, self.group, self.idle = int(self.desk), self.desk._numba_type_, group, idle
+
+    def open(self, request: Request, features: Array | None = None) -> Array:
+        """Check the values of a request. The result must be kept for as long as it is served."""
+        candidates, exclude = request.candidates or _NO_LISTS, request.exclude or _NO_LISTS
+        size = 2 * (candidates.indices.size + exclude.indices.size)
+        check.require_memory(8 * size, "the request")
+        tables = np.empty(size, np.int64)
+        if features is not None:
+            sets = features if features.ndim == 3 else features[None]
+            pair = (sets, _NO_SINGLES) if sets.itemsize == 8 else (_NO_DOUBLES, sets)
+            entry(self.desk, Desk.lay_out, *_SETS)(*pair)
+        least, listed = request.k if request.pad is None else 0, request.candidates is not None
+        opening = entry(self.desk, Desk.open, *_OPENING)
+        if fault := opening(request.count, least, request.masks, listed, *candidates, *exclude, tables):
+            raise ValueError(self._explain(fault, request, features))
+        return tables
+
+    def room(self, request: Request) -> tuple[Array, Array, Array]:
+        """The slates, and what the searches need to find them."""
+        count, k = request.count, request.k
+        check.require_memory(8 * k * (count + 2 * self.group), "size × k")
+        slates = np.empty((count, k), np.int64)
+        if k <= ROOM:
+            return slates, *_NO_ROOM
+        return slates, np.empty((self.group, k)), np.empty((self.group, k), np.int64)
+
+    def rank(self, queries: Array, request: Request) -> Array:
+        _held, room = self.open(request), self.room(request)
+        entry(self.desk, Desk.rank, C_MATRIX, _SLATES, _SCORES, _SLATES)(queries, *room)
+        return room[0]
+
+    def _explain(self, fault: int, request: Request, features: Array | None) -> str:
+        number, culprit, count = self.desk.faulty, self.desk.culprit, self.desk.search.scan.rows.count
+        where = f" in request {number}" if request.batched else ""
+        if fault == _desk.BAD_MASK:
+            return f"mask must have shape ({count},) or (B, {count}), not length {request.masks.shape[1]}"
+        if fault == _desk.BAD_ROW:
+            assert features is not None
+            row = (features[number] if features.ndim == 3 else features)[culprit]
+            column = np.flatnonzero(~(np.abs(row, dtype=np.float64) <= LIMIT))[0]
+            place = f"row {culprit}, column {column}{where} is {row[column]}"
+            return f"actions must be finite and at most {LIMIT:g} in magnitude, but {place}"
+        if fault == _desk.TOO_FEW:
+            given = {"mask": request.masks.size, "candidates": request.candidates, "exclude": request.exclude}
+            if not (cause := " with ".join(name for name, value in given.items() if value)):
+                return f"k must be at most {culprit}, not {request.k}" if culprit else "actions is empty"
+            return f"{cause} allows {culprit} actions{where}, but at least {request.k} must be allowed"
+        name = "candidates" if fault == _desk.BAD_CANDIDATE else "exclude"
+        if 0 <= culprit < count:
+            return f"{name} repeats the index {culprit}{where}"
+        return f"{name} has the index {culprit}{where}, but indices run from 0 to {count - 1}"
+
+
+def serve(actions: ActionSet | Array | int, request: Request, asker: State) -> Array:
+    """The (count, k) slates that answer `asker.ask(search, number)`, with −1 in empty places.
+
+    `asker.review(search, number, slate)` follows each answer. Asks come in order, and so do reviews, but several
+    asks may come before the first of their reviews. Nothing is asked unless every request is sound.
+    """
+    clerk, features = _clerk_for(actions, request, request.count)
+    _held, room = clerk.open(request, features), clerk.room(request)
+    entry(asker, _desk.answer_batch, clerk.kind, _SLATES, _SCORES, _SLATES)(clerk.address, *room)
+    clerk.idle.append(clerk)
+    return room[0]
+
+
+def visit(actions: ActionSet | Array | int, request: Request, asker: State) -> None:
+    """Check as `serve` does, and call `asker.visit(search, number)` for each request."""
+    clerk, features = _clerk_for(actions, request, 1)
+    _held = clerk.open(request, features)
+    entry(asker, _desk.visit_batch, clerk.kind)(clerk.address)
+    clerk.idle.append(clerk)
+
+
+def choose(actions: Any, asker: State) -> int:
+    """`serve` for one choice among all rows of a catalogue or of a C-contiguous float64 matrix, with no review."""
+    if type(actions) is np.ndarray:
+        clerk, features = _plain_clerk(actions.shape[1]), actions
+    else:
+        clerk, features = actions._clerk(1), _NO_ROWS
+    index = entry(asker, _desk.choose_one, clerk.kind, C_MATRIX)(clerk.address, features)
+    clerk.idle.append(clerk)
+    return index if index >= 0 else int(serve(actions, Request(), asker)[0, 0])  # which names the fault
+
+
+def _clerk_for(actions: Any, request: Request, together: int) -> tuple[Clerk, Array | None]:
+    if isinstance(actions, ActionSet):
+        return actions._clerk(together if request.candidates is None else 1), None  # type: ignore[attr-defined]
+    features = np.empty((actions, 0)) if isinstance(actions, int) else actions
+    if features.ndim == 3 and len(features) != request.count:
+        raise ValueError(f"actions is for {len(features)} requests, but the other arguments are for {request.count}")
+    if features.dtype not in (np.float64, np.float32) or not (features.flags.c_contiguous and features.flags.aligned):
+        check.require_memory(8 * features.size, "actions")
+        with np.errstate(over="ignore"):
+            features = np.array(features, np.float64, order="C")
+    return _plain_clerk(features.shape[-1]), features
+
+
+def _plain_clerk(dim: int) -> Clerk:
+    idle = _idle_plain_clerks(dim)
+    try:
+        return idle.pop()  # atomic, so it needs no lock
+    except IndexError:
+        return Clerk(Search(dim), 1, (0, 0), idle)
+
+
+@functools.lru_cache(maxsize=16)
+def _idle_plain_clerks(dim: int) -> list[Clerk]:
+    return []
