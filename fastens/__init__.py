@@ -10,6 +10,7 @@ from fastens.experiments._off_policy import estimate_value
 from fastens.experiments._replay import Replay, replay
 from fastens.experiments._sweep import sweep
 from fastens.experiments._sweep_result import Sweep
+from fastens.features import KernelFeatures
 from fastens.policies import (
     ConfidenceScale,
     EnsemblePlusPlus,
@@ -35,6 +36,7 @@ __all__ = [
     "FiniteActions",
     "Greedy",
     "GrowingSize",
+    "KernelFeatures",
     "LinUCB",
     "LinearBandit",
     "OracleActions",

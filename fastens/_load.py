@@ -4,6 +4,7 @@ from typing import Any
 
 from fastens._runtime import PathLike
 from fastens.experiments._compare import Comparison
+from fastens.features import coding_from_header, kernel_from_contents
 from fastens.policies import build_policy, per_arm_from_header
 from fastens.simulation import Result
 from fastens.storage import read_archive
@@ -24,5 +25,9 @@ def load(path: PathLike) -> Any:
                 return Result._from_contents(header, arrays)
             case "comparison":
                 return Comparison._from_contents(header, arrays)
+            case "coding":
+                return coding_from_header(header["coding"])
+            case "kernel-features":
+                return kernel_from_contents(header, arrays)
             case other:
                 raise ValueError(f"it holds a {other!r}, which load does not open")

@@ -2,5 +2,6 @@
 
 from fastens.data._datasets import Catalogue, Labelled, Log, read_actions, read_labelled, read_log
 from fastens.data._table import read_table
+from fastens.features import Coding
 
-__all__ = ["Catalogue", "Labelled", "Log", "read_actions", "read_labelled", "read_log", "read_table"]
+__all__ = ["Catalogue", "Coding", "Labelled", "Log", "read_actions", "read_labelled", "read_log", "read_table"]

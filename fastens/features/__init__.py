@@ -1,0 +1,31 @@
+"""From what users have to rows of features: the coding of a table's columns, and kernel maps."""
+
+from fastens.features._coding import (
+    Coding,
+    code_columns,
+    coding_from_header,
+    coding_to_header,
+    columns_of,
+    missing_values_of,
+)
+from fastens.features._columns import MISSING, Column, is_missing, listing, tidy
+from fastens.features._kernel import MAX_KERNEL_SIZE, KernelFeatures, kernel_from_contents
+from fastens.features._learning import learn_coding
+
+__all__ = [
+    "MAX_KERNEL_SIZE",
+    "MISSING",
+    "Coding",
+    "Column",
+    "KernelFeatures",
+    "code_columns",
+    "coding_from_header",
+    "coding_to_header",
+    "columns_of",
+    "is_missing",
+    "kernel_from_contents",
+    "learn_coding",
+    "listing",
+    "missing_values_of",
+    "tidy",
+]

@@ -1,0 +1,185 @@
+"""`Coding`: one way from columns to features, for training and for serving."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, BinaryIO, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastens._runtime import Array, PathLike, check
+from fastens.features._columns import Column, listing, take_columns
+from fastens.features._kernel import KernelFeatures, kernel_contents, kernel_from_contents
+from fastens.features._scaling import LEAST_SCALE, standardise
+from fastens.storage import write_archive
+
+Unseen = dict[str, tuple[int, list[str]]]  # for a column: how many rows have no known category, and their cells
+
+
+class Frame(Protocol):
+    """A table of pandas, Polars, PyArrow or another library."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coding:
+    """What a reader learnt about a file's columns: their categories, centres, scales and fill values.
+
+    It comes from the `coding` of a `Catalogue`, `Labelled` or `Log`, and never changes. Call it on new rows, or
+    give it to a reader as `coding=`, to get features that mean the same. Columns are matched by name, and those
+    that it does not use are ignored. A category that it never saw counts as none of the known ones.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, fastens
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "shop.csv")
+    ...     _ = path.write_text("kind,price\\ntea,1\\nrye,2\\ntea,6\\n")
+    ...     coding = fastens.data.read_actions(path, raw=True).coding
+    >>> coding.names
+    ('kind=rye', 'kind=tea', 'price')
+    >>> coding({"price": 3, "kind": "tea"})
+    array([0., 1., 3.])
+    """
+
+    _columns: tuple[Column, ...]
+    _missing_values: frozenset[str] = frozenset()
+    _constant: bool = False
+    _scaling: tuple[Array, Array, float] | None = None  # each feature's centre and scale; then a common divisor
+    _kernel: KernelFeatures | None = None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the features, in order."""
+        if self._kernel is not None:
+            return tuple(f"(kernel {j})" for j in range(self._kernel.dim))
+        return (*(name for column in self._columns for name in column.feature_names), *["(constant)"] * self._constant)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns that it needs."""
+        return tuple(column.name for column in self._columns)
+
+    def __call__(self, rows: Frame | Mapping[str, object] | Sequence[Mapping[str, object]]) -> NDArray[np.float64]:
+        """The (n, d) features of a frame or a list of dicts, or the d features of one dict or pandas Series.
+
+        A category that the coding never saw gives a RuntimeWarning.
+        """
+        columns, count = take_columns(rows, self.columns)
+        features, unseen = code_columns(self, columns, 1 if count is None else count)
+        for column in self._columns if unseen else ():
+            if column.name in unseen:  # the same words each time, so that a service is warned once
+                message = f"column {column.name!r} has a category other than {listing(column.categories or ())}"
+                warnings.warn(f"{message}; it counts as none of them", RuntimeWarning, stacklevel=2)
+        return features[0] if count is None else features
+
+    def save(self, path: PathLike | BinaryIO) -> None:
+        """Write a file that `fastens.load` opens."""
+        write_archive(path, "coding", {"coding": coding_to_header(self)}, {})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Coding) and coding_to_header(self) == coding_to_header(other)
+
+    def __hash__(self) -> int:
+        return hash(self._columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return coding_from_header, (coding_to_header(self),)
+
+    def __deepcopy__(self, memo: object) -> "Coding":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Coding: {listing(self.columns) or 'no column'} to {len(self.names):,} features>"
+
+
+def columns_of(coding: Coding) -> tuple[Column, ...]:
+    return coding._columns
+
+
+def missing_values_of(coding: Coding) -> frozenset[str]:
+    return coding._missing_values
+
+
+def _width(columns: Sequence[Column], constant: bool) -> int:
+    return constant + sum(1 if column.categories is None else len(column.categories) for column in columns)
+
+
+def code_columns(coding: Coding, columns: Mapping[str, Array], count: int) -> tuple[Array, Unseen]:
+    """The features of `count` rows, given as an array for each of the coding's columns."""
+    width = _width(coding._columns, coding._constant)
+    check.require_memory(8 * count * width, f"a table of {count:,} rows and {width:,} features")
+    features, unseen, start = np.zeros((count, width)), {}, 0
+    for column in coding._columns:
+        if column.categories is None:
+            features[:, start] = column.numbers(columns[column.name], coding._missing_values)
+            start += 1
+            continue
+        places, cells = column.positions(columns[column.name], coding._missing_values)
+        known = np.flatnonzero(places >= 0)
+        features[known, start + places[known]] = 1.0
+        start += len(column.categories)
+        if cells:
+            unseen[column.name] = count - len(known), cells
+    features[:, start:] = 1.0
+    if coding._scaling is not None:
+        centres, scales, divisor = coding._scaling
+        standardise(features, centres, scales)
+        features /= divisor
+    return features if coding._kernel is None else coding._kernel(features), unseen
+
+
+def coding_to_header(coding: Coding) -> dict[str, Any]:
+    """All of a coding, as what JSON holds."""
+    header: dict[str, Any] = {"missing_values": sorted(coding._missing_values), "constant": coding._constant}
+    header["columns"] = [
+        {"name": column.name, "fill": column.fill}
+        if column.categories is None
+        else {"name": column.name, "categories": list(column.categories), "verbatim": column.verbatim}
+        for column in coding._columns
+    ]
+    if coding._scaling is not None:
+        centres, scales, divisor = coding._scaling
+        header |= {"centres": centres.tolist(), "scales": scales.tolist(), "divisor": divisor}
+    if coding._kernel is not None:
+        header["kernel"] = {name: array.tolist() for name, array in kernel_contents(coding._kernel)[1].items()}
+    return header
+
+
+def coding_from_header(header: Mapping[str, Any]) -> Coding:
+    """The inverse of `coding_to_header`. Whatever is wrong with the header raises ValueError."""
+    try:
+        columns, constant = tuple(map(_column_from, header["columns"])), check.flag(header["constant"], "constant")
+        _texts([column.name for column in columns])
+        width = check.integer(_width(columns, constant), "the number of features")
+        scaling = kernel = None
+        if "centres" in header or "scales" in header:
+            centres, scales = (
+                check.floats(header[key], key, (width,), limit=math.inf) for key in ("centres", "scales")
+            )
+            check.number(scales.min(), "a scale", low=LEAST_SCALE, high=math.inf)
+            scaling = centres, scales, check.number(header["divisor"], "divisor", open_low=True)
+        if "kernel" in header:
+            check.floats(header["kernel"]["centres"], "the kernel's centres", (width,))
+            kernel = kernel_from_contents({"columns": None}, header["kernel"])
+        return Coding(columns, frozenset(_texts(header["missing_values"])), constant, scaling, kernel)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"its coding is damaged ({error!r})") from None
+
+
+def _column_from(entry: Mapping[str, Any]) -> Column:
+    if "categories" in entry:
+        return Column(entry["name"], _texts(entry["categories"]), check.flag(entry["verbatim"], "verbatim"))
+    fill = entry["fill"]
+    return Column(entry["name"], fill=fill if fill is None else float(check.floats(fill, "fill", (), limit=math.inf)))
+
+
+def _texts(items: Any) -> tuple[str, ...]:
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items) or len(set(items)) < len(items):
+        raise ValueError(f"names must be a list of different texts, not {items!r:.40}")
+    return tuple(items)
