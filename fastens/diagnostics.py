@@ -8,7 +8,7 @@ import numpy as np
 from fastens import theory
 from fastens._runtime import Array, check
 from fastens.actions import ActionSet, FiniteActions, OracleActions
-from fastens.environments import LinearBandit
+from fastens.environments import LinearBandit, subgaussian_constant
 from fastens.policies import EnsembleSampling, LinUCB, PerArm, Policy
 
 __all__ = ["beta", "estimation_error", "optimistic_share", "potential", "singular_values", "snapshot", "spread"]
@@ -88,10 +88,10 @@ def snapshot(policy: Policy | PerArm, environment: Any = None, *, delta: float =
         if isinstance(policy, EnsembleSampling):
             root, gamma = _whitened(policy)
             values |= {"singular_values": _singular_values(gamma), "spread": _spread(gamma, root)}
-        if not isinstance(environment, LinearBandit):
+        if not isinstance(environment, LinearBandit) or (noise := subgaussian_constant(environment)) is None:
             return values
         error = estimation_error(policy, environment.theta)
-        width = beta(policy, delta=delta, noise=_subgaussian_constant(environment), norm=math.hypot(*environment.theta))
+        width = beta(policy, delta=delta, noise=noise, norm=math.hypot(*environment.theta))
         values |= {"estimation_error": error, "beta": width, "covered": error <= width}
         # An oracle may be far too slow to ask about every draw at every checkpoint.
         searchable = isinstance(environment.actions, ActionSet) and not isinstance(environment.actions, OracleActions)
@@ -122,9 +122,3 @@ def _singular_values(gamma: Array) -> Array:
 def _spread(gamma: Array, columns: Array) -> Array:
     """R_t(u) for each column Ru."""
     return np.mean(((columns / np.linalg.norm(columns, axis=0)).T @ gamma) ** 2, axis=1)
-
-
-def _subgaussian_constant(environment: LinearBandit) -> float:
-    return {"gaussian": environment._noise, "bounded": environment._noise / math.sqrt(3), "bernoulli": 0.5}[
-        environment._law
-    ]

@@ -1,7 +1,7 @@
 """For adding a policy or an environment from outside the package. See docs/extending.md."""
 
 from fastens._runtime import compiled, shared
-from fastens.environments import Environment, World
+from fastens.environments import ChangingWorld, Environment, World
 from fastens.policies import Model, Policy
 
-__all__ = ["Environment", "Model", "Policy", "World", "compiled", "shared"]
+__all__ = ["ChangingWorld", "Environment", "Model", "Policy", "World", "compiled", "shared"]

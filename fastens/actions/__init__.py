@@ -13,7 +13,7 @@ from fastens.actions._base import (
     token_of,
     widths_searchable,
 )
-from fastens.actions._changing import ChangingActions, Supply
+from fastens.actions._changing import ChangingActions, Supply, one_set_per_run, supply_of
 from fastens.actions._convex import Ball, Box, Ellipsoid, Simplex
 from fastens.actions._finite import FiniteActions, vote
 from fastens.actions._oracle import OracleActions
@@ -48,9 +48,11 @@ __all__ = [
     "lockstep_of",
     "magnitude_of",
     "names_of",
+    "one_set_per_run",
     "raise_if_failed",
     "serve",
     "solve",
+    "supply_of",
     "token_of",
     "visit",
     "vote",

@@ -1,46 +1,76 @@
 """A new finite action set in each round."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastens._runtime import Array, State, check, compiled, shared
-from fastens.actions.search._search import Search
-from fastens.kernels import random
+from fastens._runtime import Array, State, borrow, check, compiled, inlined, shared
+from fastens.kernels import directions, random
 
-_CYCLE, _SPHERE, _SUBSETS = range(3)
+_CYCLE, _SPHERE, _SUBSETS, _BY_RUN = range(4)
 
 
 class Supply(State):
+    """The compiled side of `ChangingActions` in one run."""
+
     kind: int
+    count: int
+    position: int  # the set of `source` that comes next
     source: Array
-    current: Array
+    rows: Array  # this round's, in `source` or in `drawn`
+    drawn: Array  # rows, end to end
     order: Array
-    round: int
+    streams: Array
+    normals: Array
+
+    @inlined
+    def start(self, stream: Array, instance: int) -> None:
+        self.position = instance if self.kind == _BY_RUN else 0
+        if self.drawn.size > directions.SPARE:
+            dim = self.source.shape[2]
+            borrow(self, "rows", self.drawn[: self.count * dim].reshape((self.count, dim)))
+        if self.kind == _SPHERE:
+            random.seed_wide(self.streams, stream)
+
+    @inlined
+    def changes_each_round(self) -> bool:
+        return self.kind != _BY_RUN
 
     @compiled
-    def refresh(self, search: Search, stream: Array) -> None:
-        current, order = self.current, self.order
-        if self.kind == _CYCLE:
-            search.point_at(self.source[self.round % len(self.source)])
-            self.round += 1
-            return
-        for row in range(len(current)):
-            if self.kind == _SPHERE:
-                random.fill_sphere(stream, current[row], 1.0)
-            else:
-                index = random.shuffle_next(stream, order, row)
-                for j in range(current.shape[1]):
-                    current[row, j] = self.source[0, index, j]
-        search.point_at(current)
+    def draw(self, stream: Array) -> None:
+        """Set `rows`."""
+        source, drawn, dim = self.source, self.drawn, self.source.shape[2]
+        if self.kind == _SPHERE:
+            directions.fill_directions(self.streams, self.normals, drawn, self.count, dim)
+        elif self.kind == _SUBSETS:
+            for row in range(self.count):
+                index = random.shuffle_next(stream, self.order, row)
+                for j in range(dim):
+                    drawn[row * dim + j] = source[0, index, j]
+        else:
+            borrow(self, "rows", source[self.position])
+            self.position = (self.position + self.changes_each_round()) % len(source)
 
 
 class ChangingActions:
-    """For `LinearBandit`: round t offers the K actions `sets[t mod n]` of an (n, K, d) array."""
+    """A new finite set in each round, for `LinearBandit` or a `ChangingWorld`.
+
+    Parameters
+    ----------
+    sets : (n, K, d) array
+        The rounds offer these sets of K actions in turn, and start again after the last.
+
+    Examples
+    --------
+    >>> import numpy as np, fastens as fe
+    >>> fe.LinearBandit(fe.ChangingActions.sphere(3, 20), np.ones(3)).actions
+    ChangingActions(dim=3)
+    """
 
     _names: check.Names = None
 
-    def __init__(self, sets: Any) -> None:
+    def __init__(self, sets: ArrayLike) -> None:
         source = check.floats(sets, "sets", (None, None, None))
         if 0 in source.shape:
             raise ValueError(f"sets must not be empty, but has shape {source.shape}")
@@ -58,7 +88,7 @@ class ChangingActions:
         return actions
 
     @classmethod
-    def subsets(cls, features: Any, count: int) -> Self:
+    def subsets(cls, features: ArrayLike, count: int) -> Self:
         """Each round offers `count` different rows of the (K, d) `features`, drawn uniformly."""
         actions = cls(check.floats(features, "features", (None, None))[None])
         actions._kind, actions._count = _SUBSETS, check.integer(count, "count", high=actions._source.shape[1])
@@ -72,7 +102,25 @@ class ChangingActions:
         means = np.linalg.norm(theta) * np.array([-1, 1]) if self._kind == _SPHERE else self._source @ theta
         return means.min(), means.max()
 
-    def _supply(self) -> Supply:
-        order = np.arange(self._source.shape[1] if self._kind == _SUBSETS else 0, dtype=np.int64)
-        current = np.zeros((self._count, self.dim))
-        return Supply(kind=self._kind, round=0, source=shared(self._source), current=current, order=order)
+
+def one_set_per_run(sets: Array) -> ChangingActions:
+    """The run on instance i is offered `sets[i]` in every round. The float64 array is trusted, and not copied."""
+    actions = object.__new__(ChangingActions)
+    actions._kind, actions._source, actions._count, actions.dim = _BY_RUN, sets, 0, sets.shape[2]
+    actions._magnitude = max(1.0, -sets.min(), sets.max())
+    return actions
+
+
+def supply_of(actions: ChangingActions) -> Supply:
+    kind, source, size = actions._kind, actions._source, actions._count * actions.dim
+    return Supply(
+        kind=kind,
+        count=actions._count or source.shape[1],
+        position=0,
+        source=shared(source),
+        rows=shared(source[0]),
+        drawn=np.zeros(size + directions.SPARE),
+        order=np.arange(source.shape[1] if kind == _SUBSETS else 0, dtype=np.int64),
+        streams=directions.new_streams(),
+        normals=directions.new_normals(size if kind == _SPHERE else 0),
+    )

@@ -13,8 +13,11 @@ from fastens.kernels.products import copy_row
 
 
 class Rejections(World):
-    """A log has no regret, so that total counts the accepted rows."""
+    """A log has no regret."""
 
+    _extra_totals = ("accepted",)
+
+    accepted: int
     contexts: Array
     logged: Array
     rewards: Array
@@ -35,8 +38,12 @@ class Rejections(World):
         lucky = random.uniform(self.stream) < self.chances[self.row]
         if not lucky or self.actions.index != self.logged[self.row]:
             return math.nan
-        self.regret += 1.0
+        self.accepted += 1
         return self.rewards[self.row]
+
+    @inlined
+    def _write_extra_totals(self, totals: Array, row: int, point: int) -> None:
+        totals[2, row, point] = self.accepted
 
 
 class LogBandit(Environment):
@@ -50,4 +57,4 @@ class LogBandit(Environment):
     def build_world(self) -> World:
         links: dict[str, Any] = {name: shared(table) for name, table in self._tables.items()}
         order = np.arange(self._shuffled_rows, dtype=np.int64)
-        return Rejections(Chooser(self.dim), **links, place=0, row=0, order=order)
+        return Rejections(Chooser(self.dim), **links, accepted=0, place=0, row=0, order=order)

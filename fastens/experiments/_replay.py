@@ -64,7 +64,7 @@ def replay(
     _warn_few_rows(chances, level, floor is None)
     warn_unlogged(policy.arms, logged, True)
     result = simulate(policy, bandit, horizon=len(logged), **options)
-    return Replay(result.name, result.steps, result.regret.astype(np.int64), result.reward)
+    return Replay(result.name, result.steps, result.diagnostics["accepted"].astype(np.int64), result.reward)
 
 
 def _warn_few_rows(chances: Array, floor: float, is_default: bool) -> None:

@@ -140,7 +140,7 @@ def fill_sphere(stream: Array, out: Array, radius: float) -> None:
 
 @compiled
 def seed_wide(wide: Array, stream: Array) -> None:
-    for column in range(4):
+    for column in range(wide.shape[1]):
         for word in range(3):
             wide[word, column] = next_word(stream)
         wide[3, column] = 1

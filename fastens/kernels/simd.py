@@ -293,6 +293,18 @@ def to_single(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def reinterpret(_: Any, like: Any, vector: Any) -> Any:
+    """The same bits, as a vector of the type of `like`."""
+    return signature(like, like, vector), lambda c, b, s, args: b.bitcast(args[1], args[0].type)
+
+
+@intrinsic
+def convert(_: Any, like: Any, integers: Any) -> Any:
+    """Signed integers as floats of the type of `like`."""
+    return signature(like, like, integers), lambda c, b, s, args: b.sitofp(args[1], args[0].type)
+
+
+@intrinsic
 def signed_halves(_: Any, words: Any) -> Any:
     """Each 64-bit lane as two int32, the low half first, converted to float64."""
     result = Vector(types.float64, 2 * words.count)

@@ -27,6 +27,7 @@ class Agent(State):
         row, plain = np.zeros_like(model.parameter), Search(model.ridge.dim)
         super().__init__(epsilon=epsilon, stream=random.new_stream(), row=row, scale=scale, model=model, plain=plain)
 
+    @inlined
     def is_unsafe(self) -> bool:
         return bool(self.model.ridge.unsafe)
 

@@ -79,8 +79,12 @@ class Arms(State):
         twin.resize(self.models.copy(), self.count)
         return twin
 
+    @inlined
     def is_unsafe(self) -> bool:
-        return bool(self.models.ridge.unsafe.any())
+        unsafe = 0
+        for arm in range(self.count):
+            unsafe |= self._model(arm).ridge.unsafe
+        return unsafe != 0
 
     def resize(self, room: Any, count: int) -> None:
         self.room, self.models, self.count = room, rows(room, slice(count)), count

@@ -1,10 +1,11 @@
 """The one loop, its runner and its results."""
 
+from fastens.simulation._job import Job, Player, PythonPolicy, checkpoints, count_runs, make_job
 from fastens.simulation._plot import Band, Drawing, Metric, draw_results
+from fastens.simulation._records import Records
 from fastens.simulation._remote import Piece, play_pieces, require_executor
 from fastens.simulation._result import Result
-from fastens.simulation._runner import Job, Records
-from fastens.simulation._simulate import checkpoints, make_job, progress_bar, simulate
+from fastens.simulation._simulate import progress_bar, simulate
 from fastens.simulation._summary import Summary, format_table, standard_error
 
 __all__ = [
@@ -13,10 +14,13 @@ __all__ = [
     "Job",
     "Metric",
     "Piece",
+    "Player",
+    "PythonPolicy",
     "Records",
     "Result",
     "Summary",
     "checkpoints",
+    "count_runs",
     "draw_results",
     "format_table",
     "make_job",

@@ -3,53 +3,83 @@
 import math
 from typing import Any
 
-from fastens._runtime import Array, compiled, sibling
+from fastens._runtime import Array, compiled, inlined, sibling
+from fastens.environments import World, open_round, restart_world
 from fastens.kernels.simd import item
+from fastens.simulation._feedback import Feedback
+from fastens.simulation._records import Ledger
 
-STOP, STEPS = range(2)
-"""The entries of `control`: another thread sets the first to end the loop, and reads the second as progress."""
+STOP, STEPS, RUN, ROUND, UNSAFE = range(5)
+"""The entries of `control`. Another thread sets the first to end the loop, which reports in the others."""
+
+
+@inlined
+def close_round(world: World, feedback: Feedback, ledger: Ledger, run: int, step: int) -> int:
+    """Pay for the chosen action. Returns how many rounds of `feedback` are due, or −1 if a number is not finite."""
+    chooser = world.actions
+    reward = world.respond()
+    if not math.isfinite(world.regret + chooser.chosen[0]) or math.isinf(reward):
+        return -1
+    if not math.isnan(reward):
+        world.reward += reward
+    ledger.note_round(run, step, chooser, reward)
+    return max(feedback.put(chooser.chosen, chooser.index, reward), 0)
 
 
 @compiled
 def play(
-    template: Any,
     agent: Any,
-    world: Any,
+    world: World,
+    feedback: Feedback,
+    agent_offsets: Array,
+    world_offsets: Array,
+    feedback_offsets: Array,
+    template: Any,
+    blank: World,
+    ledger: Ledger,
     key: int,
-    places: Array,
-    offsets: Array,
-    steps: Array,
+    first_run: int,
+    last_run: int,
     start: int,
     stop: int,
-    regret: Array,
-    reward: Array,
     control: Array,
 ) -> bool:
-    """Advance a group of runs in lockstep through checkpoints `start` to `stop`. False if it ended early.
+    """Take runs through checkpoints `start` to `stop`. False if it ended early.
 
-    A row of `places` holds a run's distances in bytes from `agent` and from `world`, and its number.
+    Each lane has an agent, a world and feedback, which lie at its offsets in bytes from the given ones. The lanes
+    play a run each in lockstep, and then restart from `template` and `blank` for the next runs.
     """
-    runs = len(places)
-    for i in range(runs if start == 0 < stop else 0):
-        sibling(agent, item(places, (i, 0))).restart(template, key, places[i, 2])
-        sibling(world, item(places, (i, 1))).seed(key, places[i, 2])
-    for point in range(start, stop):
-        for _ in range(steps[point - 1] if point else 0, steps[point]):
-            for i in range(runs):
-                run = sibling(world, item(places, (i, 1)))
-                run.begin_round()
-                sibling(agent, item(places, (i, 0))).ask(run.actions)
-            world.actions.answer_group(offsets)
-            for i in range(runs):
-                run = sibling(world, item(places, (i, 1)))
-                feedback = run.respond()
-                if control[STOP] or not math.isfinite(run.regret):
-                    return False
-                if not math.isnan(feedback):
-                    run.reward += feedback
-                    sibling(agent, item(places, (i, 0))).learn(run.actions.chosen, run.actions.index, feedback)
-            control[STEPS] += runs
-        for i in range(runs):
-            run = sibling(world, item(places, (i, 1)))
-            regret[i, point], reward[i, point] = run.regret, run.reward
+    lanes, steps = world_offsets.size, ledger.steps
+    for run in range(first_run, last_run, lanes):
+        for i in range(0 if start else lanes):
+            control[RUN], control[ROUND] = run + i, 0
+            sibling(agent, item(agent_offsets, i)).restart(template, key, run + i)
+            restart_world(sibling(world, item(world_offsets, i)), blank, key, run + i)
+            sibling(feedback, item(feedback_offsets, i)).clear()
+        for point in range(start, stop):
+            for step in range(item(steps, point - 1) if point else 0, item(steps, point)):
+                control[ROUND] = step + 1
+                for i in range(lanes):
+                    control[RUN] = run + i
+                    lane = sibling(world, item(world_offsets, i))
+                    open_round(lane)
+                    sibling(agent, item(agent_offsets, i)).ask(lane.actions)
+                world.actions.answer_group(world_offsets)
+                for i in range(lanes):
+                    control[RUN] = run + i
+                    queue = sibling(feedback, item(feedback_offsets, i))
+                    due = close_round(sibling(world, item(world_offsets, i)), queue, ledger, run + i, step)
+                    while due > 0 and not control[STOP]:
+                        slot = queue.take()
+                        due, reward = due - 1, item(queue.rewards, slot)
+                        if not math.isnan(reward):
+                            learner = sibling(agent, item(agent_offsets, i))
+                            learner.learn(queue.rows[slot], item(queue.indices, slot), reward)
+                    if due < 0 or control[STOP]:
+                        return False
+                control[STEPS] += lanes
+            for i in range(lanes):
+                ledger.note_checkpoint(run + i, point, sibling(world, item(world_offsets, i)))
+        for i in range(lanes):
+            control[UNSAFE] |= sibling(agent, item(agent_offsets, i)).is_unsafe()
     return True

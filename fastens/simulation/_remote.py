@@ -14,13 +14,13 @@ from concurrent import futures
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastens._runtime import check
 from fastens._version import __version__
-from fastens.simulation._runner import Job, Records, run_range
+from fastens.simulation._course import Report
+from fastens.simulation._job import Job
+from fastens.simulation._records import Records
+from fastens.simulation._runner import run_range
 
-Report = Callable[[int], object] | None
 _PIECE_SECONDS = 0.5  # Dask spends about 10 ms on a task
 _PIECE_VALUES = 2**21  # in each table of a piece
 _KEPT_PARCELS = 2
@@ -44,18 +44,10 @@ def require_executor(executor: Any) -> None:
 
 def gather(job: Job, runs: int, executor: futures.Executor, report: Report) -> Records:
     """What `run_range(job, range(runs))` gives, played on an executor."""
-    whole = Records(*np.zeros((2, runs, len(job.steps))))
+    whole = Records.empty(runs, len(job.steps))
 
     def place(piece: Piece, part: Records) -> None:
-        rows = slice(piece.runs.start, piece.runs.stop)
-        whole.regret[rows], whole.reward[rows] = part.regret, part.reward
-        whole.unsafe |= part.unsafe
-        for name, table in part.diagnostics.items():
-            if name not in whole.diagnostics:
-                shape = (runs, *table.shape[1:])
-                check.require_memory(8 * math.prod(shape), f"recording {name!r}")
-                whole.diagnostics[name] = np.full(shape, np.nan)
-            whole.diagnostics[name][rows] = table
+        whole.place(piece.runs.start, part)
 
     play_pieces([job], [Piece(0, range(runs))], place, executor=executor, report=report)
     return whole

@@ -15,7 +15,12 @@ class Result:
     """Cumulative pseudo-`regret` and `reward`, with a row for each run and a column for each of `steps`.
 
     `diagnostics` maps each name that an observer returned to an array of shape (runs, checkpoints, …).
+    With `trace=True`, `actions` and `rewards` have a row for each run and a column for each round; otherwise they
+    are None. An action is an index, or a vector of an infinite set. A round with no feedback has the reward NaN.
     """
+
+    actions: Array | None = None
+    rewards: Array | None = None
 
     def __init__(
         self,
@@ -25,9 +30,12 @@ class Result:
         *,
         name: str,
         diagnostics: Mapping[str, Array] | None = None,
+        actions: Array | None = None,
+        rewards: Array | None = None,
     ) -> None:
         self.steps, self.regret, self.reward = steps, regret, reward
         self.name = name
+        self.actions, self.rewards = actions, rewards
         self.diagnostics = dict(diagnostics or {})
 
     def __repr__(self) -> str:
@@ -71,6 +79,8 @@ class Result:
     def _contents(self, prefix: str = "") -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"steps": self.steps, "regret": self.regret, "reward": self.reward}
         arrays |= {f"diagnostics.{number}": table for number, table in enumerate(self.diagnostics.values())}
+        if self.actions is not None and self.rewards is not None:
+            arrays |= {"actions": self.actions, "rewards": self.rewards}
         header = {"name": self.name, "diagnostics": list(self.diagnostics)}
         return header, {prefix + name: array for name, array in arrays.items()}
 
@@ -84,4 +94,7 @@ class Result:
         shapes = {regret.shape, reward.shape, *(table.shape[:2] for table in diagnostics.values())}
         if shapes != {(len(regret), len(steps))} or regret.size == 0:
             raise ValueError("its arrays disagree on the number of runs or checkpoints")
-        return cls(steps, regret, reward, name=str(header["name"]), diagnostics=diagnostics)
+        trace = {name: arrays[prefix + name].copy() for name in ("actions", "rewards") if prefix + "actions" in arrays}
+        if any(table.shape[:2] != (len(regret), steps[-1]) for table in trace.values()):
+            raise ValueError("its trace disagrees with the number of runs or the horizon")
+        return cls(steps, regret, reward, name=str(header["name"]), diagnostics=diagnostics, **trace)

@@ -1,191 +1,175 @@
 """Plays a range of runs on threads. A run's numbers depend on the seed and its own number alone."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastens._runtime import Array, aligned_zeros, check, memory
-from fastens.environments import Environment
+from fastens._runtime import Array, aligned_zeros, memory
+from fastens.actions import FiniteActions, lockstep_of
+from fastens.environments import Environment, World
 from fastens.policies import Entrant
-from fastens.simulation._loop import STEPS, STOP, play
+from fastens.simulation._course import Course, Report, locate, raise_failure
+from fastens.simulation._job import Job, PythonPolicy
+from fastens.simulation._loop import ROUND, RUN, STEPS, STOP, UNSAFE, play
+from fastens.simulation._python import play_in_python
+from fastens.simulation._records import Records
 
-Observer = Callable[[Any, Any], Mapping[str, Any]]
 _POLL_SECONDS = 0.1
 _GROUP_BYTES = 2**28  # runs in lockstep all hold their states at once
+_CHUNKS_PER_THREAD = 4  # of the runs that are left, so that threads end together
 
 
-@dataclass(frozen=True)
-class Job:
-    """Everything that decides a simulation's numbers. It pickles if its parts do."""
+def run_range(
+    job: Job,
+    runs: range,
+    threads: int = 1,
+    report: Report = None,
+    salvage: Callable[[Records, Array], object] | None = None,
+) -> Records:
+    """`report` is called now and then with the number of steps played since its last call.
 
-    policy: Entrant
-    environment: Environment | Callable[[np.random.Generator], Environment]
-    steps: Array
-    key: int
-    observe: Observer | None = None
+    Before an error or Ctrl-C is passed on, `salvage` gets the records and a mask of the runs that finished, if any did.
+    """
+    course = Course(job, runs)
+    try:
+        if isinstance(job.policy, PythonPolicy):
+            play_in_python(course, job.policy, report)
+        else:
+            _Runner(course, job.policy, min(threads, len(runs))).run(report)
+    except BaseException:
+        if salvage is not None and course.finished.any():
+            salvage(course.records, course.finished)
+        raise
+    return course.records
 
 
-@dataclass
-class Records:
-    """A row for each run of a range, and a column for each checkpoint."""
+class _Chunk(NamedTuple):
+    """The runs of one call of the loop: all in lockstep, or one after another on one lane."""
 
-    regret: Array
-    reward: Array
-    diagnostics: dict[str, Array] = field(default_factory=dict)
-    unsafe: bool = False
-
-
-class _Run(NamedTuple):
-    number: int
+    runs: range
+    lanes: int
     environment: Environment
-    agent: Any
-    world: Any
+    blank: World
 
 
-def require_pairing(policy: Entrant, environment: Any) -> None:
-    """Refuse a policy that cannot play an environment, before anything compiles."""
-    if not isinstance(environment, Environment):
-        raise TypeError(f"environment must be, or return, one such as LinearBandit, not {type(environment).__name__}")
-    if (policy.arms is not None) != (environment.actions is None):
-        raise TypeError(
-            f"{policy.name.partition('(')[0]} cannot play a {type(environment).__name__}: PerArm(policy, arms) plays "
-            "contexts, as in DatasetBandit, and the other policies play action sets, as in LinearBandit"
-        )
-    if policy.dim != environment.dim:
-        raise ValueError(f"policy has dim {policy.dim}, but environment has dim {environment.dim}")
-    if policy.arms is None:
-        policy.require_playable(environment.actions)
-    elif policy.arms != environment.arms:
-        raise ValueError(f"policy has {policy.arms} arms, but environment has {environment.arms}")
+class _Lanes:
+    """The states of one thread, which serve one chunk after another."""
 
+    def __init__(self, course: Course, policy: Entrant, template: Any) -> None:
+        self._course, self._policy, self._template = course, policy, template
+        self.agents: list[Any] = []
+        self.worlds: list[World] = []
+        self._arguments: Any = ()
+        self._fitted: object = None
+        self._blank: World | None = None
 
-def run_range(job: Job, runs: range, threads: int = 1, report: Callable[[int], object] | None = None) -> Records:
-    """`report` is called now and then with the number of steps played since its last call."""
-    return _Runner(job, runs, min(threads, len(runs))).run(report)
+    def fit(self, chunk: _Chunk) -> None:
+        actions, lanes = chunk.environment.actions, range(chunk.lanes)
+        needs = chunk.lanes, isinstance(actions, FiniteActions) and len(actions), type(chunk.environment)
+        if needs == self._fitted and chunk.blank is self._blank:
+            return
+        if needs != self._fitted:
+            self.agents = [self._policy.new_state(self._template, actions) for _ in lanes]
+            self._queues = [self._course.new_feedback(chunk.environment) for _ in lanes]
+        self.worlds = [chunk.blank.copy() for _ in lanes]
+        self._fitted, self._blank = needs, chunk.blank
+        addresses = np.array([list(map(int, states)) for states in (self.agents, self.worlds, self._queues)], np.int64)
+        offsets = addresses - addresses[:, :1]
+        firsts = self.agents[0], self.worlds[0], self._queues[0]
+        self._arguments = *firsts, *offsets, self._template, chunk.blank, self._course.ledger, self._course.job.key
+
+    def play(self, runs: range, start: int, stop: int, control: Array) -> bool:
+        return play(*self._arguments, runs.start, runs.stop, start, stop, control)
 
 
 class _Runner:
-    def __init__(self, job: Job, runs: range, threads: int) -> None:
-        self._job, self._runs, self._threads = job, runs, threads
-        self._records = Records(*np.zeros((2, len(runs), len(job.steps))))
+    def __init__(self, course: Course, policy: Entrant, threads: int) -> None:
+        self._course, self._policy, self._threads = course, policy, threads
+        self._queue_bytes = course.job.require_feedback_memory(policy.dim, threads)
+        self._template = policy.template()
         self._controls = aligned_zeros((threads, 16), np.int64)  # far enough apart not to share a cache line
-        self._template = job.policy.template()
         self._lock = threading.Lock()
 
-    def run(self, report: Callable[[int], object] | None) -> Records:
-        groups = self._groups()
-        first = next(groups)
-        # Compile here, where Ctrl-C can interrupt it, by playing no steps.
-        self._play(first, 0, 0, self._controls[0])
-        self._waiting = chain([first], groups)
+    def run(self, report: Report) -> None:
+        chunks = self._chunks()
+        first, controls = next(chunks), self._controls
+        lanes = [_Lanes(self._course, self._policy, self._template) for _ in controls]
+        # Compile here, where Ctrl-C can interrupt it, by playing no runs.
+        lanes[0].fit(first)
+        lanes[0].play(range(0), 0, 0, controls[0])
+        self._waiting = chain([first], chunks)
         with ThreadPoolExecutor(self._threads, "fastens") as pool:
             try:
-                pending, reported = {pool.submit(self._work, control) for control in self._controls}, 0
+                pending, reported = {pool.submit(self._work, *own) for own in zip(lanes, controls, strict=True)}, 0
                 while pending:
                     done, pending = wait(pending, _POLL_SECONDS, FIRST_EXCEPTION)
                     for worker in done:
                         worker.result()
                     if report is not None:
-                        played = int(self._controls[:, STEPS].sum())
+                        played = int(controls[:, STEPS].sum())
                         report(played - reported)
                         reported = played
             finally:
-                self._controls[:, STOP] = 1
-        return self._records
+                controls[:, STOP] = 1
+                self._course.stopped = True
 
-    def _each_run(self) -> Iterator[_Run]:
-        job = self._job
-        blank_world = None
-        for number in self._runs:
-            environment: Any = job.environment
-            if is_factory := not isinstance(environment, Environment):
-                environment = environment(np.random.default_rng([job.key, number]))
-            if is_factory or blank_world is None:
-                require_pairing(job.policy, environment)
-                blank_world = environment.build_world()
-            agent = job.policy.new_state(self._template, environment.actions)
-            world = blank_world if is_factory else blank_world.copy()
-            yield _Run(number, environment, agent, world)
+    def _chunks(self) -> Iterator[_Chunk]:
+        for runs, environment, blank in self._course.stretches():
+            most = self._most_lanes(environment)
+            while runs:
+                if most > 1:
+                    turns = -(-len(runs) // (most * self._threads))
+                    size = lanes = -(-len(runs) // (turns * self._threads))
+                elif self._course.job.observe:
+                    size = lanes = 1
+                else:
+                    size, lanes = -(-len(runs) // (_CHUNKS_PER_THREAD * self._threads)), 1
+                yield _Chunk(runs[:size], lanes, environment, blank)
+                runs = runs[size:]
 
-    def _groups(self) -> Iterator[list[_Run]]:
+    def _most_lanes(self, environment: Environment) -> int:
         """Runs on one large catalogue advance together, so that they share passes over it."""
-        group: list[_Run] = []
-        for run in self._each_run():
-            actions = run.environment.actions
-            if group and (
-                actions is not group[0].environment.actions or run.world._numba_type_ != group[0].world._numba_type_
-            ):
-                yield group
-                group = []
-            group.append(run)
-            most = max(1, min(getattr(actions, "_lockstep", 1), _GROUP_BYTES // memory(run.agent).nbytes))
-            rounds = -(-len(self._runs) // (most * self._threads))
-            if len(group) * rounds * self._threads >= len(self._runs):
-                yield group
-                group = []
-        if group:
-            yield group
+        if (most := lockstep_of(environment.actions)) == 1:
+            return 1
+        agent = self._policy.new_state(self._template, environment.actions)
+        return max(1, min(most, _GROUP_BYTES // (memory(agent).nbytes + self._queue_bytes)))
 
-    def _work(self, control: Array) -> None:
+    def _work(self, lanes: _Lanes, control: Array) -> None:
         while not control[STOP]:
             with self._lock:
-                group = next(self._waiting, None)
-            if group is None:
+                chunk = next(self._waiting, None)
+            if chunk is None:
                 return
-            self._finish(group, control)
+            lanes.fit(chunk)
+            self._finish(chunk, lanes, control)
 
-    def _finish(self, group: list[_Run], control: Array) -> None:
-        job, points = self._job, len(self._job.steps)
-        stride = 1 if job.observe else points
-        for start in range(0, points, stride):
-            if not self._play(group, start, start + stride, control):
-                if control[STOP]:
+    def _finish(self, chunk: _Chunk, lanes: _Lanes, control: Array) -> None:
+        course, runs, points = self._course, chunk.runs, len(self._course.job.steps)
+        stride, ended = 1 if course.job.observe else points, False
+        control[RUN] = runs.start
+        try:
+            for start in range(0, points, stride):
+                if not self._advance(chunk, lanes, start, start + stride, control):
                     return
-                for run in group:
-                    if hasattr(run.environment.actions, "_raise_if_failed"):
-                        run.environment.actions._raise_if_failed(run.world.actions)
-                raise ValueError(f"regret is not finite in run {group[0].number}: the problem's numbers overflow")
-            for run in group if job.observe else ():
-                self._observe(run, start)
-        if any(run.agent.is_unsafe() for run in group):
-            self._records.unsafe = True
+                for run, agent in zip(runs, lanes.agents, strict=True) if course.job.observe else ():
+                    # The observer gets a copy, so that nothing it does can alter the run.
+                    course.observe(self._policy.as_policy(agent), chunk.environment, run, start)
+            ended = True
+        finally:
+            current = int(control[RUN]) if chunk.lanes == 1 else runs.start
+            course.mark_finished(runs if ended else range(runs.start, current), unsafe=bool(control[UNSAFE]))
 
-    def _play(self, group: list[_Run], start: int, stop: int, control: Array) -> bool:
-        places = np.array([(int(run.agent), int(run.world), run.number) for run in group], np.int64)
-        first, records = group[0], self._records
-        own = slice(first.number - self._runs.start, first.number - self._runs.start + len(group))
-        places[:, :2] -= places[0, :2]
-        return play(
-            self._template,
-            first.agent,
-            first.world,
-            self._job.key,
-            places,
-            places[:, 1].copy(),
-            self._job.steps,
-            start,
-            stop,
-            records.regret[own],
-            records.reward[own],
-            control,
-        )
-
-    def _observe(self, run: _Run, point: int) -> None:
-        assert self._job.observe is not None
-        # The observer gets a copy, so that nothing it does can alter the run.
-        values = self._job.observe(self._job.policy.as_policy(run.agent), run.environment)
-        if not isinstance(values, Mapping):
-            raise TypeError(f"observe must return a dict of names and numbers, not {type(values).__name__}")
-        with self._lock:
-            for name, value in values.items():
-                array = check.numeric(value, f"the value of {name!r} from observe")
-                shape = (*self._records.regret.shape, *array.shape)
-                if str(name) not in self._records.diagnostics:
-                    check.require_memory(8 * np.prod(shape, dtype=float), f"recording {name!r}")
-                    self._records.diagnostics[str(name)] = np.full(shape, np.nan)
-                self._records.diagnostics[str(name)][run.number - self._runs.start, point] = array
+    def _advance(self, chunk: _Chunk, lanes: _Lanes, start: int, stop: int, control: Array) -> bool:
+        try:
+            if lanes.play(chunk.runs, start, stop, control):
+                return True
+            if control[STOP]:
+                return False
+            raise_failure(chunk.environment, lanes.worlds[(control[RUN] - chunk.runs.start) % chunk.lanes])
+        except Exception as error:
+            locate(error, control[RUN], control[ROUND])
+            raise

@@ -3,91 +3,104 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from fastens._runtime import Array, check
-from fastens.environments import Environment
-from fastens.policies import Entrant, warn_unsafe
+from fastens._runtime import check
+from fastens.environments import Source
+from fastens.policies import warn_unsafe
+from fastens.simulation._job import Observer, Player, Record, count_runs, make_job
 from fastens.simulation._remote import gather, require_executor
 from fastens.simulation._result import Result
-from fastens.simulation._runner import Job, Observer, require_pairing, run_range
+from fastens.simulation._runner import run_range
 
 
 def simulate(
-    policy: Any,
-    environment: Environment | Callable[[np.random.Generator], Environment],
+    policy: Player,
+    environment: Source,
     *,
     horizon: int,
-    runs: int = 1,
-    seed: Any = None,
+    runs: int | None = None,
+    seed: int | Sequence[int] | np.random.Generator | np.random.SeedSequence | np.random.BitGenerator | None = None,
     n_jobs: int | None = None,
     executor: Executor | None = None,
     progress: bool = True,
-    record: Any = 100,
+    record: Record = 100,
     observe: Observer | None = None,
+    trace: bool = False,
+    delay: int = 0,
+    batch: int = 1,
+    warm_start: bool = False,
 ) -> Result:
-    """Play `runs` independent runs of `horizon` steps in the compiled loop.
+    """Play independent runs in the compiled loop. Run i depends on `seed` and i alone.
 
-    `policy` lends its options and is not changed: each run starts with no data and streams of its own.
-    `environment` may be a function `rng -> environment`, which is called once for each run.
-    Run i depends on `seed` and i alone, whatever `runs`, `n_jobs` (threads; all cores by default) or `executor`.
-    `executor`, such as a process pool or a Dask client's, plays the runs in place of this process's threads.
+    Parameters
+    ----------
+    policy : policy, or function
+        A policy lends its options and is not changed. A function `rng -> object` makes a plain Python policy for
+        each run, with `select(actions)` and `update(x, reward)`.
+    environment : environment, or function
+        A function `rng -> environment` is called once for each run.
+    horizon : int
+        The rounds of a run.
+    runs : int, optional
+        By default one, or one for each instance of a stack.
+    seed : int or Generator, optional
+    n_jobs : int, optional
+        Threads; all cores by default.
+    executor : Executor, optional
+        Plays the runs in place of this process's threads: a process pool, say, or a Dask client's.
+    progress : bool
+        Show a bar on standard error once the work takes long.
+    record : int, list of int, or "full"
+        The checkpoints: that many evenly spaced rounds, these rounds, or all.
+    observe : function, optional
+        `observe(policy, environment)` returns a dict of values to keep at each checkpoint, as
+        `fastens.diagnostics.snapshot` does.
+    trace : bool
+        Keep each round's choice and reward, as the result's `actions` and `rewards`.
+    delay : int
+        A reward arrives after this many more choices.
+    batch : int
+        Rewards arrive together after every `batch` rounds, except those that `delay` still holds back.
+    warm_start : bool
+        Start each run from what the policy has learnt, and not from no data.
 
-    `record` is a number of evenly spaced checkpoints, a list of steps, or "full" for every step.
-    `observe(policy, environment)` returns a dict of values to keep at each checkpoint, as
-    `fastens.diagnostics.snapshot` does. `progress` shows a bar on standard error once the work takes long.
+    Examples
+    --------
+    >>> import numpy as np, fastens as fe
+    >>> bandit = fe.LinearBandit(np.eye(3), [0.1, 0.9, 0.2], noise=0.1)
+    >>> result = fe.simulate(fe.EnsembleSampling(3), bandit, horizon=200, runs=2, seed=0, delay=5, trace=True)
+    >>> result.actions[:, -1]
+    array([1, 1])
     """
-    runs, threads = check.integer(runs, "runs"), check.thread_count(n_jobs)
+    runs, threads = count_runs(environment, runs), check.thread_count(n_jobs)
     require_executor(executor)
-    job = make_job(policy, environment, horizon=horizon, runs=runs, seed=seed, record=record, observe=observe)
-    with progress_bar(runs * horizon, check.flag(progress, "progress")) as report:
+    job = make_job(
+        policy,
+        environment,
+        horizon=horizon,
+        runs=runs,
+        seed=seed,
+        record=record,
+        observe=observe,
+        trace=trace,
+        delay=delay,
+        batch=batch,
+        warm_start=warm_start,
+    )
+    with progress_bar(runs * job.horizon, check.flag(progress, "progress")) as report:
         if executor is None:
             records = run_range(job, range(runs), threads, report)
         else:
             records = gather(job, runs, executor, report)
     if records.unsafe:
         warn_unsafe()
-    return Result(job.steps, records.regret, records.reward, name=job.policy.name, diagnostics=records.diagnostics)
-
-
-def make_job(
-    policy: Any,
-    environment: Any,
-    *,
-    horizon: int,
-    runs: int,
-    seed: Any,
-    record: Any,
-    observe: Observer | None = None,
-) -> Job:
-    entrant = Entrant(policy)
-    if isinstance(environment, Environment) or not callable(environment):
-        require_pairing(entrant, environment)
-    if observe is not None and not callable(observe):
-        raise TypeError(f"observe must be a function of a policy and an environment, not {observe!r:.60}")
-    steps = checkpoints(record, check.integer(horizon, "horizon", high=2**53), runs)
-    return Job(entrant, environment, steps, check.seed_key(seed), observe)
-
-
-def checkpoints(record: Any, horizon: int, runs: int) -> Array:
-    if isinstance(record, str):
-        check.choice(record, "record", ("full",))
-        record = horizon
-    if np.ndim(record) == 0:
-        count = min(check.integer(record, "record"), horizon)
-        check.require_memory(
-            8 * count * (2 * runs + 3), f"recording {count} steps of {runs} runs (see record and runs)"
-        )
-        return np.linspace(0, horizon, count + 1)[1:].round().astype(np.int64)
-    steps = check.floats(record, "record", (None,))
-    if ((steps < 1) | (steps > horizon) | (steps % 1 != 0)).any():
-        raise ValueError(f"record must list whole steps from 1 to the horizon, {horizon}")
-    check.require_memory(16 * (len(steps) + 1) * runs, f"recording {len(steps)} steps of {runs} runs")
-    return np.union1d(steps.astype(np.int64), np.int64(horizon))
+    tables: dict[str, Any] = {"diagnostics": records.diagnostics, **records.trace}
+    return Result(job.steps, records.regret, records.reward, name=job.policy.name, **tables)
 
 
 @contextlib.contextmanager
@@ -102,7 +115,8 @@ def progress_bar(total: int, shown: bool) -> Iterator[Callable[[int], object] | 
             """Made at the first report, so that its rate leaves out compilation."""
             from tqdm import tqdm
 
-            pace = {"delay": 1.5, "mininterval": 0.2 if sys.stderr.isatty() else 2.0, "miniters": 0}
+            is_terminal = hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
+            pace = {"delay": 1.5, "mininterval": 0.2 if is_terminal else 2.0, "miniters": 0}
             return stack.enter_context(tqdm(total=total, unit=" steps", unit_scale=True, leave=False, **pace))
 
         yield lambda steps: bar().update(steps)

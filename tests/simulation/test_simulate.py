@@ -1,7 +1,10 @@
 """The fused loop: the same as stepping by hand, and the same however the work is split."""
 
+import itertools
 import threading
+import time
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -120,14 +123,23 @@ def test_errors_of_the_callers_functions_reach_the_caller(rng):
         return lambda *arguments: function(*arguments) if next(turns) > 0 else {}["the caller's own"]
 
     oracle, threads = fe.OracleActions(failing_after(30, np.sign), 3), threading.active_count()
-    for options in (
-        {"environment": fe.LinearBandit(oracle, [1, 2, 3])},
-        {"environment": failing_after(2, instance)},
-        {"environment": instance, "observe": failing_after(2, lambda *_: {})},
-    ):
-        with pytest.raises(KeyError, match="the caller's own"):
-            fe.simulate(KINDS["ensemble"](3), horizon=20, runs=5, n_jobs=2, progress=False, **options)
+    for place, options in {
+        "run 1, round 9": {
+            "environment": fe.LinearBandit(oracle, [1, 2, 3]),
+            "n_jobs": 1,
+        },  # a run first asks for the best
+        "environment of run 2": {"environment": failing_after(2, instance)},
+        "run 1, round 3": {"environment": instance, "observe": failing_after(22, lambda *_: {}), "n_jobs": 1},
+        r"run \d, round \d": {"environment": instance, "observe": failing_after(2, lambda *_: {})},
+    }.items():
+        with pytest.raises(KeyError, match=f"(?s)the caller's own.*{place}$"):
+            fe.simulate(KINDS["ensemble"](3), horizon=20, runs=5, progress=False, **{"n_jobs": 2} | options)
     assert threading.active_count() == threads
+
+
+def test_a_standard_error_that_only_writes_will_do(rng, monkeypatch):
+    monkeypatch.setattr("sys.stderr", types.SimpleNamespace(write=len))
+    assert fe.simulate(KINDS["ensemble"](3), instance(rng), horizon=5).regret.shape == (1, 5)
 
 
 def test_forced_sherman_morrison_warns():
@@ -143,6 +155,18 @@ def test_ctrl_c_is_answered_within_a_second(rng, interrupt, n_jobs):
         interrupt(lambda: fe.simulate(*arguments, horizon=10**8, runs=4, n_jobs=n_jobs, record=1, progress=False)) < 1
     )
     assert threading.active_count() <= threads + 1  # the timer may still be ending
+
+
+def test_ctrl_c_is_answered_while_instances_are_made(rng, interrupt):
+    def slow(rng):
+        until = time.process_time() + 0.02 * (next(calls) > 600)
+        while time.process_time() < until:
+            pass
+        return instance(rng)
+
+    calls = itertools.count()
+    fe.simulate(KINDS["ensemble"](3), instance, horizon=1)
+    assert interrupt(lambda: fe.simulate(KINDS["ensemble"](3), slow, horizon=1, runs=10**4, progress=False)) < 1
 
 
 def test_only_long_work_shows_a_progress_bar(rng, interrupt, capsys):
