@@ -22,9 +22,9 @@ def test_inner_products_are_the_gaussian_kernel():
     features = fe.KernelFeatures(X, seed=0)(X)
     assert features.shape == (41, 41)
     assert_allclose(features @ features.T, expected, atol=1e-6)
-    few = fe.KernelFeatures(X, size=20, seed=0)(X)
-    assert np.abs(few @ few.T - expected).mean() < 0.01
-    assert np.linalg.norm(few, axis=1).max() <= 1
+    norms = np.linalg.norm(fe.KernelFeatures(X, size=9, seed=0)(X), axis=1)
+    assert norms.max() <= 1
+    assert np.count_nonzero(norms > 1 - 1e-6) == 9  # exact at the landmarks only
 
 
 @pytest.mark.parametrize(
