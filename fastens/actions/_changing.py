@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastens._runtime import Array, State, borrow, check, compiled, inlined, shared
+from fastens._runtime import Array, State, borrow, check, inlined, outlined, shared
 from fastens.kernels import directions, random
 
 _CYCLE, _SPHERE, _SUBSETS, _BY_RUN = range(4)
@@ -37,7 +37,7 @@ class Supply(State):
     def changes_each_round(self) -> bool:
         return self.kind != _BY_RUN
 
-    @compiled
+    @outlined
     def draw(self, stream: Array) -> None:
         """Set `rows`."""
         source, drawn, dim = self.source, self.drawn, self.source.shape[2]

@@ -1,5 +1,6 @@
 """What every environment offers to the simulation loop."""
 
+import functools
 from typing import Any, ClassVar
 
 import numpy as np
@@ -90,7 +91,7 @@ class ChangingWorld(World):
             raise TypeError(f"ChangingWorld has its own field {min(taken)}; give yours another name")
         supply = supply_of(actions)
         offered = np.zeros((supply.count, actions.dim))
-        super().__init__(Search(actions.dim), supply=supply, offered=offered, count=0, **fields)
+        super().__init__(blank_search(actions.dim), supply=supply, offered=offered, count=0, **fields)
 
     @inlined
     def _enter_run(self, run: int) -> None:
@@ -125,6 +126,12 @@ class Environment:
     def build_world(self) -> World:
         """The state from which every run starts."""
         raise NotImplementedError
+
+
+@functools.lru_cache(maxsize=16)
+def blank_search(dim: int) -> Search:
+    """For a world to copy, which is far quicker than building one."""
+    return Search(dim)
 
 
 @outlined

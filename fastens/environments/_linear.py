@@ -14,14 +14,13 @@ from fastens.actions import (
     ActionSet,
     ChangingActions,
     FiniteActions,
-    Search,
     extremes_of,
     magnitude_of,
     names_of,
     one_set_per_run,
     supply_of,
 )
-from fastens.environments._base import Environment, World
+from fastens.environments._base import Environment, World, blank_search
 from fastens.environments._linear_worlds import LAWS, LINKS, NEVER, Linear, Supplied
 from fastens.kernels.simd import padded
 
@@ -206,7 +205,7 @@ class LinearBandit(Environment):
             "theta": np.zeros(padded(self.dim)),
         }
         if isinstance(self.actions, ChangingActions):
-            return Supplied(Search(self.dim), supply=supply_of(self.actions), **fields)
+            return Supplied(blank_search(self.dim), supply=supply_of(self.actions), **fields)
         return Linear(self.actions, **fields)
 
     def _altered(self, kind: type, **values: Any) -> Any:

@@ -11,6 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastens as fe
+from fastens.simulation import make_job
+from fastens.simulation._runner import run_range
 from tests.policies.kinds import KINDS, every_kind, fingerprint, trained
 from tests.reference.algorithms import on_sphere
 
@@ -135,6 +137,19 @@ def test_errors_of_the_callers_functions_reach_the_caller(rng):
         with pytest.raises(KeyError, match=f"(?s)the caller's own.*{place}$"):
             fe.simulate(KINDS["ensemble"](3), horizon=20, runs=5, progress=False, **{"n_jobs": 2} | options)
     assert threading.active_count() == threads
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_the_runs_that_finished_before_an_error_can_be_kept(plain):
+    calls = itertools.count()
+    oracle = fe.OracleActions(lambda theta: np.sign(theta) if next(calls) != 21 * 9 + 5 else 1 / 0, 3)
+    policy = (lambda rng: KINDS["ensemble"](3, seed=rng)) if plain else KINDS["ensemble"](3)
+    job, kept = make_job(policy, fe.LinearBandit(oracle, [1, 2, 3]), horizon=20, runs=40, seed=1, record=2), []
+    with pytest.raises(ZeroDivisionError, match=r"run 19, round 5$"):
+        run_range(job, range(10, 40), salvage=lambda *found: kept.extend(found))
+    records, finished = kept
+    assert finished.tolist() == [True] * 9 + [False] * 21
+    assert_array_equal(records.reward[:9], run_range(job, range(10, 19)).reward)
 
 
 def test_a_standard_error_that_only_writes_will_do(rng, monkeypatch):
