@@ -4,6 +4,7 @@ A state lives in one block of memory that holds no address of itself. So it is c
 as the rows of an array, and passed to compiled code as a single pointer with no reference count.
 """
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -11,9 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numba import from_dtype, types
-from numba.np.numpy_support import as_dtype
 
-from fastens._runtime._state_type import Field, StateType, state_type
+from fastens._runtime._state_type import NOT_WHOLE, Field, StateType, state_type
 from fastens._runtime.check import Array, require_memory
 
 Value = TypeVar("Value")
@@ -21,6 +21,8 @@ REAL, INTEGER = types.float64, types.int64
 ANY_VECTOR = types.Array(REAL, 1, "A", readonly=True)
 C_MATRIX = types.Array(REAL, 2, "C", readonly=True)
 _ALIGNMENT = 8  # words in a cache line
+_LINE_BYTES = 8 * _ALIGNMENT
+_SMALL_BYTES = 2**20  # not worth asking whether there is room
 
 
 class _Shared(NamedTuple):
@@ -39,6 +41,7 @@ class State:
     """The fields that play changes and files hold; None means all that are not shared."""
 
     _words: Array
+    _address: int  # what compiled code receives
     _numba_type_: StateType
     _links: dict[str, Any]  # keeps shared values alive; a nested state has a nested dict
 
@@ -47,7 +50,8 @@ class State:
         for name, value in values.items():
             is_shared = isinstance(value, _Shared)
             value = value.value if is_shared else value
-            fields.append((name, Field(len(header), _type_of(name, value), is_shared)))
+            kind = _type_of(name, value)
+            fields.append((name, Field(len(header), kind, is_shared)))
             if is_shared:
                 links[name] = value
                 header += _locate(value)
@@ -59,7 +63,7 @@ class State:
                 parts.append((len(header), value))
                 header += [0, *value.shape]
             else:
-                header.append(int(np.float64(value).view(np.int64) if isinstance(value, float) else value))
+                header.append(int(np.float64(value).view(np.int64) if kind is REAL else value))
         size = _whole_lines(8 * len(header))
         for slot, part in parts:
             header[slot] = 8 * size
@@ -68,11 +72,12 @@ class State:
         words[: len(header)] = header
         for slot, part in parts:
             words[header[slot] // 8 :].view(part.dtype)[: part.size] = part.ravel()
-        self.__dict__.update(_words=words, _numba_type_=state_type(type(self), tuple(fields)), _links=links)
+        kind = state_type(type(self), tuple(fields))
+        self.__dict__.update(_words=words, _address=_address_of(words), _numba_type_=kind, _links=links)
 
     def __int__(self) -> int:
         """The address that compiled code receives."""
-        return self._words.ctypes.data
+        return self._address
 
     if not TYPE_CHECKING:  # so that mypy checks field names against each subclass's annotations
 
@@ -81,31 +86,49 @@ class State:
             words = self._words
             if is_shared:
                 return self._links[name]
-            if isinstance(kind, types.Number):
-                value = self._number(slot, kind)
-                return value.item() if words.ndim == 1 else value
+            if kind is INTEGER or kind is REAL:
+                numbers = words if kind is INTEGER else self._reals()
+                return numbers.item(slot) if words.ndim == 1 else numbers[..., slot]
             header = words if words.ndim == 1 else words[0]
-            start = header[slot] // 8
-            if isinstance(kind, StateType):
-                return _view(kind, words[..., start : start + header[slot + 1]], self._links[name])
-            shape = header[slot + 1 : slot + 1 + kind.ndim].tolist()
-            flat = words[..., start:].view(_dtype(kind.dtype))[..., : math.prod(shape)]
-            return flat.reshape((*words.shape[:-1], *shape))
+            offset = header.item(slot)
+            if type(kind) is StateType:
+                part = words[..., offset // 8 : offset // 8 + header.item(slot + 1)]
+                view = _view(kind, part, self._address + offset, self._links[name])
+            else:
+                shape = header[slot + 1 : slot + 1 + kind.ndim].tolist()
+                if words.ndim == 1:
+                    view = np.ndarray(shape, _DTYPES[kind.name], words, offset)
+                else:
+                    flat = words[..., offset // 8 :].view(_DTYPES[kind.name])[..., : math.prod(shape)]
+                    view = flat.reshape((*words.shape[:-1], *shape))
+            self.__dict__[name] = view  # it never moves, so later reads need not come here
+            return view
 
         def __setattr__(self, name: str, value: Any) -> None:
             slot, kind, is_shared = self._field(name)
             if is_shared:
-                if _type_of(name, value) != kind:
+                if _type_of(name, value) is not kind:
                     raise TypeError(f"{name} must keep its type, {kind}")
                 location = _locate(value)
+                # No call lies between these lines, so Ctrl-C cannot part the address from what keeps it alive.
                 self._words[..., slot : slot + len(location)] = location
                 self._links[name] = value
-            elif isinstance(kind, types.Number):
-                self._number(slot, kind)[...] = value
-            elif isinstance(kind, StateType):
-                getattr(self, name)._words[...] = value._words
+            elif kind is REAL:
+                self._reals()[..., slot] = value
+            elif kind is INTEGER:
+                if type(value) is not int:
+                    _require_whole(name, value)
+                self._words[..., slot] = value
+            elif type(kind) is StateType:
+                words, links = getattr(self, name)._words, _copy_links(value._links)
+                words[...] = value._words
+                self._links[name] = links
+                del self.__dict__[name]
             else:
-                getattr(self, name)[...] = value
+                array = getattr(self, name)
+                if array.dtype.kind in "biu":
+                    _require_whole(name, value)
+                array[...] = value
 
     def __reduce__(self) -> Any:
         raise TypeError("a state holds addresses and cannot be pickled: pickle the object that owns it")
@@ -114,17 +137,22 @@ class State:
         """Raise ValueError if loaded fields contradict each other, as compiled methods trust them."""
 
     def copy(self) -> Self:
-        words = aligned_zeros(self._words.shape, np.int64)
-        words[...] = self._words
-        return _view(self._numba_type_, words, _copy_links(self._links))
+        return _filled(self, self._words.shape, _copy_links(self._links))
 
     def _field(self, name: str) -> Field:
-        if name.startswith("_") or name not in self._numba_type_.fields:
-            raise AttributeError(f"{type(self).__name__} has no field {name}")
-        return self._numba_type_.fields[name]
+        try:
+            return self.__dict__["_numba_type_"].fields[name]
+        except KeyError:
+            raise AttributeError(f"{type(self).__name__} has no field {name}") from None
+
+    def _reals(self) -> Array:
+        known = self.__dict__
+        if "_real_words" not in known:
+            known["_real_words"] = self._words.view(np.float64)
+        return known["_real_words"]
 
     def _number(self, slot: int, kind: Any) -> Array:
-        return self._words.view(_dtype(kind))[..., slot]
+        return (self._words if kind is INTEGER else self._reals())[..., slot]
 
 
 AnyState = TypeVar("AnyState", bound=State)
@@ -135,22 +163,24 @@ def entry(state: State, kernel: Any, *argument_types: Any) -> Callable[..., Any]
 
     The result holds the state's address, so it must not outlive the state.
     """
-    entries = vars(state).setdefault("_entries", {})
-    if kernel not in entries:
-        entries[kernel] = functools.partial(kernel.compile((state._numba_type_, *argument_types)), int(state))
-    return entries[kernel]
+    kind = state._numba_type_
+    for known, function in kind.entries.get(kernel, ()):  # comparing types is quicker than hashing them
+        if known == argument_types:
+            return functools.partial(function, state._address)
+    function = kernel.compile((kind, *argument_types))
+    kind.entries.setdefault(kernel, []).append((argument_types, function))
+    return functools.partial(function, state._address)
 
 
 def stack(state: AnyState, count: int) -> AnyState:
     """`count` copies as the rows of one array. Every field of the result has a leading axis."""
-    words = aligned_zeros((count, state._words.size), np.int64)
-    words[:] = state._words
-    return _view(state._numba_type_, words, state._links)
+    return _filled(state, (count, state._words.size), state._links)
 
 
 def rows(stacked: AnyState, index: int | slice) -> AnyState:
     """A view of one state of a stack, or of several."""
-    return _view(stacked._numba_type_, stacked._words[index], stacked._links)
+    words = stacked._words[index]
+    return _view(stacked._numba_type_, words, _address_of(words), stacked._links)
 
 
 def memory(state: State) -> Array:
@@ -190,11 +220,8 @@ def require(condition: Any, name: str) -> None:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    require_memory(size, "the state")
-    raw = np.zeros(size + 8 * _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % (8 * _ALIGNMENT)
-    return raw[start : start + size].view(dtype).reshape(shape)
+    raw, start, _ = _allocate(np.zeros, math.prod(shape) * np.dtype(dtype).itemsize)
+    return np.ndarray(shape, dtype, raw, start)
 
 
 def _check_all(state: State) -> None:
@@ -209,10 +236,43 @@ def _saved_fields(state: State) -> list[tuple[str, Field]]:
     return [(name, f) for name, f in fields if (not f.shared if state.saved is None else name in state.saved)]
 
 
-def _view(kind: StateType, words: Array, links: dict[str, Any]) -> Any:
+def _allocate(make: Callable[..., Array], size: int) -> tuple[Array, int, int]:
+    """A buffer with `size` bytes from the start of a cache line, and that start's offset and address."""
+    if size > _SMALL_BYTES:
+        require_memory(size, "the state")
+    raw = make(size + _LINE_BYTES, np.uint8)
+    address = ctypes.addressof(_first_byte(raw))
+    start = -address % _LINE_BYTES
+    return raw, start, address + start
+
+
+def _address_of(array: Array) -> int:
+    try:
+        return ctypes.addressof(_first_byte(array))  # three times as quick
+    except (TypeError, ValueError):  # read-only, strided or empty
+        return array.ctypes.data
+
+
+_first_byte: Any = ctypes.c_char.from_buffer
+
+
+def _filled(state: State, shape: tuple[int, ...], links: dict[str, Any]) -> Any:
+    raw, start, address = _allocate(np.empty, 8 * math.prod(shape))
+    words = np.ndarray(shape, np.int64, raw, start)
+    words[...] = state._words
+    return _view(state._numba_type_, words, address, links)
+
+
+def _view(kind: StateType, words: Array, address: int, links: dict[str, Any]) -> Any:
     state: State = object.__new__(kind.cls)
-    state.__dict__.update(_words=words, _numba_type_=kind, _links=links)
+    state.__dict__.update(_words=words, _address=address, _numba_type_=kind, _links=links)
     return state
+
+
+def _require_whole(name: str, value: Any) -> None:
+    given = np.asarray(value)
+    if given.dtype.kind == "f" and (given != np.trunc(given)).any():
+        raise TypeError(NOT_WHOLE.format(name))
 
 
 def _type_of(name: str, value: Any) -> Any:
@@ -220,19 +280,21 @@ def _type_of(name: str, value: Any) -> Any:
         return value._numba_type_
     if isinstance(value, np.ndarray) and value.ndim:
         return _array_type(value.dtype, value.ndim)
-    if isinstance(value, float):
-        return types.float64
-    if isinstance(value, int | np.integer):
-        return types.int64
+    if isinstance(value, float | np.floating):
+        return REAL
+    if isinstance(value, int | np.integer | np.bool_):
+        return INTEGER
     raise TypeError(f"field {name} must be an int, a float, an array or a state, not {type(value).__name__}")
 
 
 @functools.cache
 def _array_type(dtype: np.dtype, ndim: int) -> Any:
-    return types.Array(from_dtype(dtype), ndim, "C")
+    kind = types.Array(from_dtype(dtype), ndim, "C")
+    _DTYPES[kind.name] = dtype
+    return kind
 
 
-_dtype = functools.cache(as_dtype)
+_DTYPES: dict[str, np.dtype] = {}  # by the name of an array's type, which is quicker to hash than the type
 
 
 def _locate(value: Any) -> list[int]:
@@ -240,11 +302,15 @@ def _locate(value: Any) -> list[int]:
         return [int(value)]
     if not value.flags.c_contiguous:
         raise ValueError("a shared array must be C-contiguous")
-    return [value.ctypes.data, *value.shape]
+    return [_address_of(value), *value.shape]
 
 
 def _copy_links(links: dict[str, Any]) -> dict[str, Any]:
-    return {name: _copy_links(link) if isinstance(link, dict) else link for name, link in links.items()}
+    copy = links.copy()
+    for name, link in links.items():
+        if type(link) is dict:
+            copy[name] = _copy_links(link) if link else {}
+    return copy
 
 
 def _whole_lines(size: int) -> int:

@@ -14,6 +14,7 @@ from numba.extending import NativeValue, intrinsic, models, register_model, unbo
 from fastens._runtime._jit import call_template, is_own
 
 _WORD = ir.IntType(64)
+NOT_WHOLE = "field {} holds integers, as its first value did, and cannot take a fraction: start it as a float, like 0.0"
 
 
 class Field(NamedTuple):
@@ -30,6 +31,7 @@ class Field(NamedTuple):
 class StateType(types.Type):
     def __init__(self, cls: type, fields: tuple[tuple[str, Field], ...]) -> None:
         self.cls, self.fields, self._key = cls, dict(fields), (cls, fields)
+        self.entries: dict[Any, list[tuple[tuple[Any, ...], Any]]] = {}
         self.cacheable = is_own(cls) and all(getattr(f.type, "cacheable", True) for _, f in fields)
         layout = repr([cls.__module__, *((name, str(f.type), f.shared) for name, f in fields)])
         super().__init__(f"{cls.__name__}_{hashlib.sha256(layout.encode()).hexdigest()[:12]}")
@@ -38,6 +40,9 @@ class StateType(types.Type):
     def key(self) -> Any:
         return self._key
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"entries": {}}
+
 
 state_type: Any = functools.cache(StateType)
 register_model(StateType)(models.OpaqueModel)
@@ -45,10 +50,19 @@ register_model(StateType)(models.OpaqueModel)
 
 @unbox(StateType)
 def _unbox(state_type: StateType, state: Any, c: Any) -> NativeValue:
-    number = c.pyapi.number_long(state)
-    address = c.pyapi.long_as_voidptr(number)
-    c.pyapi.decref(number)
-    return NativeValue(address, is_error=c.pyapi.c_api_error())
+    """Takes a state or its address. It runs no Python code, in which Ctrl-C could strike."""
+    builder, api = c.builder, c.pyapi
+    address = cgutils.alloca_once_value(builder, cgutils.get_null_value(cgutils.voidptr_t))
+    is_address = builder.icmp_unsigned("==", api.get_type(state), api.get_c_object("PyLong_Type"))
+    with builder.if_else(is_address) as (given, held):
+        with given:
+            builder.store(api.long_as_voidptr(state), address)
+        with held:
+            number = api.object_getattr_string(state, "_address")
+            with builder.if_then(cgutils.is_not_null(builder, number)):
+                builder.store(api.long_as_voidptr(number), address)
+                api.decref(number)
+    return NativeValue(builder.load(address), is_error=api.c_api_error())
 
 
 @templates.infer_getattr
