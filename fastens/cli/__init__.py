@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from fastens._version import __version__
+from fastens.data.wording import flag_wording
 
 __all__ = ["main"]
 
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-        print(f"fastens {args.command}: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        print(f"fastens {args.command}: error: {flag_wording(error) or str(error) or 'out of memory'}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print(f"fastens {args.command}: interrupted", file=sys.stderr)

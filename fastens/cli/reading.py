@@ -6,13 +6,14 @@ from typing import Any
 _COLUMNS = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
 _FLAGS: dict[str, dict[str, Any]] = {
     "raw": {"action": "store_true", "help": "take the numbers as they are, with no scaling"},
+    "kernel": {"type": int, "metavar": "SIZE", "help": "map the rows to this many kernel features"},
     "delimiter": {"metavar": "CHARACTER", "help": "what separates cells: a character, tab or space"},
     "decimal": {"choices": [".", ","], "metavar": "MARK", "help": "the decimal mark: a point or a comma"},
     "encoding": {"metavar": "NAME", "help": "the text encoding, such as utf-8 or cp1251"},
     "header": {"action": argparse.BooleanOptionalAction, "help": "whether the first row names the columns"},
     "skip_rows": {"type": int, "metavar": "N", "help": "lines to skip above the table"},
     "skip_footer": {"type": int, "metavar": "N", "help": "lines to skip below the table"},
-    "array": {"metavar": "NAME", "help": "the array to read from an .npz file"},
+    "array": {"metavar": "NAME", "help": "the array of an .npz file, sheet of a workbook or file of a zip archive"},
     "drop": {**_COLUMNS, "help": "columns to leave out, by name or 0-based position"},
     "keep": {**_COLUMNS, "help": "columns of numbers to use although they look like ids"},
     "categorical": {**_COLUMNS, "help": "columns to take as categories, exactly as written"},

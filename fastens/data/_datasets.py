@@ -2,37 +2,43 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Unpack, get_args
 
 import numpy as np
 
-from fastens.data._features import MAX_CATEGORIES, Columns, choose, complete, encode, standardise
-from fastens.data._table import File, Key, Keys, Table, naming
+from fastens._runtime import Array, PathLike, check
+from fastens.data import _features
+from fastens.data._features import MAX_CATEGORIES, Missing, Scaling
+from fastens.data._table import Key, Keys, Table, TableOptions
+from fastens.data.wording import naming
+from fastens.features import MAX_KERNEL_SIZE, Coding, columns_of, listing, missing_values_of
 
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """(K, d) features with their names, a target for each row or None, and a line on what was done."""
+    """(K, d) features with their names, a target for each row or None, a line on what was done, and its coding."""
 
     features: np.ndarray
     names: tuple[str, ...]
     target: np.ndarray | None
     description: str
+    coding: Coding | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """(n, d) features with their names, a label for each row, and a line on what was done."""
+    """(n, d) features with their names, a label for each row, a line on what was done, and its coding."""
 
     features: np.ndarray
     names: tuple[str, ...]
     labels: np.ndarray
     description: str
+    coding: Coding | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """(n, d) contexts with their names, and each row's action label, reward and logging probability."""
+    """(n, d) contexts with their names and coding, and each row's action label, reward and logging probability."""
 
     contexts: np.ndarray
     names: tuple[str, ...]
@@ -40,34 +46,93 @@ class Log:
     rewards: np.ndarray
     probabilities: np.ndarray | None
     description: str
+    coding: Coding | None = None
 
 
-def _gather(
-    table: Table, roles: dict[str, Key | None], context: Keys | None, keep: Keys, missing: str
-) -> tuple[Columns, dict[str, str], Columns]:
-    """The feature columns, the name of the column in each role, and those columns' values."""
-    found = {role: table.find(key) for role, key in roles.items() if key is not None}
-    asked = [] if context is None else table.find_all(context)
-    taken = [*found.values(), *asked]
-    for name in found.values():
-        if taken.count(name) > 1:
-            raise ValueError(f"column {name!r} is given for two purposes")
-    table.notes += [f"{role} {name!r}" for role, name in found.items()]
-    outcomes = {name: table.column(name) for name in found.values()}
-    names = [name for name in table.names if name not in outcomes] if context is None else asked
-    features = choose(table, names, asked + table.find_all(keep))
-    complete(table, features, outcomes, missing)
-    return features, found, outcomes
+class Options(TableOptions, total=False):
+    raw: bool
+    keep: Keys
+    missing: Missing
+    kernel: int | None
+    coding: Coding | None
 
 
-def _numbers(table: Table, name: str, values: np.ndarray) -> np.ndarray:
-    if values.dtype == object:
-        raise ValueError(f"{table.where(0, name)}: this column must hold numbers, not text like {values[0]!r}")
-    return values.astype(float)
+class _Reading(NamedTuple):
+    features: Array
+    outcomes: dict[str, Array]  # by role
+    description: str
+    coding: Coding
 
 
-def _labels(table: Table, name: str, values: np.ndarray) -> np.ndarray:
-    distinct = len(set(values))
+def _read(
+    path: PathLike,
+    roles: dict[str, Key | None],
+    context: Keys | None,
+    scaling: Scaling,
+    *,
+    raw: bool = False,
+    keep: Keys = (),
+    missing: Missing = "error",
+    kernel: int | None = None,
+    coding: Coding | None = None,
+    **options: Any,
+) -> _Reading:
+    if not isinstance(coding, Coding | None):
+        raise TypeError(f"coding must be the coding of what a reader returned, not {coding!r:.40}")
+    with naming(path):
+        if missing not in get_args(Missing):
+            raise ValueError(f"--missing must be one of {listing(get_args(Missing))}, not {missing!r}")
+        if kernel is not None:
+            kernel = check.integer(kernel, "kernel", high=MAX_KERNEL_SIZE)
+        if coding is not None and kernel is not None:
+            raise ValueError("--kernel cannot be added to a coding, which fixes the features")
+        table = Table(path, missing_values_of(coding) if coding else (), **options)
+        found = {role: table.find(key) for role, key in roles.items() if key is not None}
+        table.notes += [f"{role} {name!r}" for role, name in found.items()]
+        outcomes = {name: _outcome(table, role, name) for role, name in found.items()}
+        asked = [] if context is None else table.find_all(context)
+        if coding is None:
+            names = [name for name in table.names if name not in outcomes] if context is None else asked
+            columns = _features.choose(table, names, asked + table.find_all(keep))
+        else:
+            columns = _features.choose_as(table, coding)
+            if context is not None and (others := set(columns) - set(asked)):
+                raise ValueError(
+                    f"the coding needs the columns {listing(sorted(others))}, which are not in the context"
+                )
+        for name in outcomes:
+            if [*found.values(), *columns].count(name) > 1:
+                raise ValueError(f"column {name!r} is given for two purposes")
+        _features.refuse_near_duplicates(table, outcomes if coding else outcomes | columns)
+        fills = _features.means(columns) if missing == "mean" else {}
+        if coding is not None:
+            fills |= {name: c.fill for name, c in zip(columns, columns_of(coding), strict=True) if c.fill is not None}
+        _features.complete(table, columns, outcomes, missing == "drop", fills)
+        values = {role: _finished(table, role, name, outcomes[name]) for role, name in found.items()}
+        if coding is not None:
+            features = _features.apply(table, columns, coding)
+        elif "label" in found and not columns:
+            raise _features.no_features(table)
+        else:
+            coding, features = _features.learn(table, columns, fills, "raw" if raw else scaling, kernel)
+    shape = f"{Path(path).name}: {len(features):,} rows, {features.shape[1]:,} features"
+    return _Reading(features, values, "; ".join([shape, *table.notes]), coding)
+
+
+def _outcome(table: Table, role: str, name: str) -> Array:
+    return table.column(name) if role in ("label", "action") else table.numbers(name)
+
+
+def _finished(table: Table, role: str, name: str, values: Array) -> Array:
+    """An outcome's values, once none is missing."""
+    if role == "probability" and len(bad := np.flatnonzero((values <= 0) | (values > 1))):
+        raise ValueError(
+            f"{table.where(bad[0], name)}: the probability of a logged action must be above 0 and "
+            f"at most 1, not {float(values[bad[0]])} ({len(bad):,} such in this column)"
+        )
+    if role not in ("label", "action"):
+        return values.astype(float)
+    distinct = len(set(values.tolist()))
     if distinct > max(MAX_CATEGORIES, len(values) / 2) and name not in table.categorical:
         raise ValueError(
             f"column {name!r} has {distinct:,} different values in {len(values):,} rows, so it does not "
@@ -79,117 +144,101 @@ def _labels(table: Table, name: str, values: np.ndarray) -> np.ndarray:
     return values.astype(np.int64) if whole else values.copy()
 
 
-def _no_features(table: Table) -> ValueError:
-    advice = "see --keep, --categorical and --raw"
-    return ValueError("; ".join(["no column is left to use as a feature", *table.notes, advice]))
-
-
-def _contexts(table: Table, columns: Columns, raw: bool) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Features for per-arm models, which have no intercept of their own."""
-    matrix, names, one_hot = encode(table, columns, raw)
-    if raw:
-        if not names:
-            raise _no_features(table)
-        table.notes.append("numbers as they are")
-        return matrix, tuple(names)
-    # One-hot columns stay 0 or 1: standardised, a rare category would become an outlier.
-    matrix[:, ~one_hot] = standardise(matrix[:, ~one_hot])
-    matrix = np.column_stack([matrix, np.ones(len(matrix))])
-    matrix /= np.median(np.linalg.norm(matrix, axis=1))
-    table.notes.append("numbers standardised, a constant added, rows scaled to a median norm of 1")
-    return matrix, (*names, "(constant)")
-
-
-def _describe(path: File, table: Table, matrix: np.ndarray) -> str:
-    shape = f"{Path(path).name}: {len(matrix):,} rows, {matrix.shape[1]:,} features"
-    return "; ".join([shape, *table.notes])
-
-
-def read_actions(
-    path: File,
-    *,
-    target: Key | None = None,
-    raw: bool = False,
-    keep: Keys = (),
-    missing: str = "error",
-    **options: Any,
-) -> Catalogue:
+def read_actions(path: PathLike, *, target: Key | None = None, **options: Unpack[Options]) -> Catalogue:
     """Read a catalogue with one action in each row.
 
-    Text columns are one-hot coded. Unless `raw`, columns are standardised and one common factor scales
-    the rows into the unit ball. `target` is a column to return apart from the features. Ids and dates
-    are left out, except columns of numbers in `keep`. `missing` is "error", "drop" (the rows) or "mean".
-    The other options are those of `read_table`.
+    Text is one-hot coded, and ids and dates are left out. Columns are standardised, and one common factor scales
+    the rows into the unit ball.
+
+    Parameters
+    ----------
+    path : path
+        Any file that `read_table` reads. Its options apply too.
+    target : name or position, optional
+        A column to return apart from the features.
+    raw : bool
+        Take the numbers as they are.
+    keep : names or positions
+        Columns of numbers to use although they look like ids.
+    missing : {"error", "drop", "mean"}
+        Stop at a missing number, drop its row, or fill in its column's mean.
+    kernel : int, optional
+        Map the rows to this many `KernelFeatures`.
+    coding : Coding, optional
+        Code the columns as another file's were. It settles `raw` and `keep`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, fastens
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "shop.csv")).write_text("kind,sold\\ntea,1\\nrye,2\\ntea,6\\n")
+    ...     fastens.data.read_actions(path, target="sold").names
+    ('kind=rye', 'kind=tea')
     """
-    with naming(path):
-        table = Table(path, **options)
-        columns, found, outcomes = _gather(table, {"target": target}, None, keep, missing)
-        values = _numbers(table, found["target"], outcomes[found["target"]]) if found else None
-        matrix, names, _ = encode(table, columns, raw)
-        if not names:
-            raise _no_features(table)
-    if raw:
-        table.notes.append("numbers as they are")
-    else:
-        matrix = standardise(matrix)
-        # The margin keeps rounding from putting the longest row just outside the ball.
-        matrix /= np.linalg.norm(matrix, axis=1).max() * (1 + 1e-14) or 1
-        table.notes.append("columns standardised, rows scaled into the unit ball")
-    return Catalogue(matrix, tuple(names), values, _describe(path, table, matrix))
+    features, outcomes, description, coding = _read(path, {"target": target}, None, "actions", **options)
+    return Catalogue(features, coding.names, outcomes.get("target"), description, coding)
 
 
-def read_labelled(
-    path: File, label: Key, *, raw: bool = False, keep: Keys = (), missing: str = "error", **options: Any
-) -> Labelled:
-    """Read rows of features, each with a class in the column `label` (a name or a 0-based position).
+def read_labelled(path: PathLike, label: Key, **options: Unpack[Options]) -> Labelled:
+    """Read rows of features, each with a class.
 
-    Text columns are one-hot coded. Unless `raw`, numbers are standardised, a constant column is added
-    and one common factor gives the rows a median norm of 1. The options are those of `read_actions`.
+    Text is one-hot coded. Numbers are standardised, a constant column is added, and one common factor gives the
+    rows a median norm of 1.
+
+    Parameters
+    ----------
+    path, **options
+        As for `read_actions`.
+    label : name or position
+        The column of classes.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, fastens
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "shop.csv")).write_text("kind,price\\ntea,1\\nrye,2\\ntea,6\\n")
+    ...     fastens.data.read_labelled(path, "kind").names
+    ('price', '(constant)')
     """
     if label is None:
         raise TypeError("label must be a column's name or position, not None")
-    with naming(path):
-        table = Table(path, **options)
-        columns, found, outcomes = _gather(table, {"label": label}, None, keep, missing)
-        labels = _labels(table, found["label"], outcomes[found["label"]])
-        if not columns:
-            raise _no_features(table)
-        matrix, names = _contexts(table, columns, raw)
-    return Labelled(matrix, names, labels, _describe(path, table, matrix))
+    features, outcomes, description, coding = _read(path, {"label": label}, None, "contexts", **options)
+    return Labelled(features, coding.names, outcomes["label"], description, coding)
 
 
 def read_log(
-    path: File,
+    path: PathLike,
     *,
     action: Key,
     reward: Key,
     probability: Key | None = None,
     context: Keys | None = None,
-    raw: bool = False,
-    keep: Keys = (),
-    missing: str = "error",
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Log:
-    """Read logged decisions, in the order of the file.
+    """Read logged decisions, in the order of the file. Contexts are prepared as in `read_labelled`.
 
-    `probability` is the column with the logging policy's chance of the action it took. `context` lists
-    the feature columns, by default all the others, which are prepared as in `read_labelled`.
+    Parameters
+    ----------
+    path, **options
+        As for `read_actions`.
+    action, reward : name or position
+        The columns of the arm taken, and of what it paid.
+    probability : name or position, optional
+        The column with the logging policy's chance of the arm that it took.
+    context : names or positions, optional
+        The feature columns; by default all the others.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, fastens
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "log.csv")).write_text("arm,won,age\\na,1,20\\nb,0,30\\n")
+    ...     fastens.data.read_log(path, action="arm", reward="won").rewards
+    array([1., 0.])
     """
     if action is None or reward is None:
         raise TypeError("action and reward must each be a column's name or position, not None")
-    with naming(path):
-        table = Table(path, **options)
-        roles = {"action": action, "reward": reward, "probability": probability}
-        columns, found, outcomes = _gather(table, roles, context, keep, missing)
-        actions = _labels(table, found["action"], outcomes[found["action"]])
-        rewards = _numbers(table, found["reward"], outcomes[found["reward"]])
-        chances = None
-        if name := found.get("probability"):
-            chances = _numbers(table, name, outcomes[name])
-            if len(bad := np.flatnonzero((chances <= 0) | (chances > 1))):
-                raise ValueError(
-                    f"{table.where(bad[0], name)}: the probability of a logged action must be above 0 and "
-                    f"at most 1, not {chances[bad[0]]} ({len(bad):,} such in this column)"
-                )
-        matrix, names = _contexts(table, columns, raw)
-    return Log(matrix, names, actions, rewards, chances, _describe(path, table, matrix))
+    roles = {"action": action, "reward": reward, "probability": probability}
+    contexts, outcomes, description, coding = _read(path, roles, context, "contexts", **options)
+    actions, rewards, probabilities = outcomes["action"], outcomes["reward"], outcomes.get("probability")
+    return Log(contexts, coding.names, actions, rewards, probabilities, description, coding)

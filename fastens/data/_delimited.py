@@ -1,233 +1,169 @@
-"""Delimited text to cells: the encoding, the delimiter, the title and the header.
+"""Delimited text to columns.
 
-The csv module splits the lines because, unlike pandas, it tells which line each row came from.
+pandas converts the cells. It cannot tell a row's line or notice a short row, so it gets the text as it stands only
+where that is seen to be regular. Other text is first split by the csv module, and checked row by row.
 """
 
-import codecs
 import csv
-import math
+import io
 import re
-from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from itertools import islice, tee
+from typing import IO, Any
 
-from fastens.data._cells import is_number, is_word, number
+import numpy as np
 
-Row = tuple[int, list[str]]  # line number and cells
-_SAMPLE = 200
-_HEADER_FLAGS = "pass --header if it holds column names, or --no-header if it is data"
+from fastens._runtime import Array, require_extra, require_memory
+from fastens.data import _layout
+from fastens.data._bytes import BLOCK
+from fastens.data._cells import MISSING_NUMBER, find_decimal, is_word
+from fastens.data._layout import SAMPLE, Row
+from fastens.features import is_missing
 
-
-def decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
-    guessed = encoding is None
-    if encoding is None:
-        even, odd = data[0:400:2], data[1:400:2]
-        if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-            encoding = "utf-32"
-        elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = "utf-16"
-        elif abs(odd.count(0) - even.count(0)) > len(even) / 2:
-            encoding = "utf-16-le" if odd.count(0) > even.count(0) else "utf-16-be"
-        elif data.decode("utf-8", "ignore").isascii() and not data.isascii():
-            encoding = "cp1252"
-            notes.append("read as Windows-1252")
-        else:
-            encoding = "utf-8"
-    try:
-        text = data.decode(encoding)
-    except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not a text encoding") from None
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise ValueError(f"line {line} is not {encoding} text; name the encoding with --encoding") from None
-    if guessed and re.search("[\x01-\x08\x0e-\x19]", text[:4096]):
-        raise ValueError("this is not text, Parquet, .npy or .npz; if it is text, pass --encoding")
-    return text.removeprefix("\ufeff").removesuffix("\x1a")
+_GAPS = sorted({spelling for mark in MISSING_NUMBER for spelling in (mark, mark.upper(), mark.title())} | {"NaN"})
 
 
-def _rows(lines: list[str], delimiter: str, strict: bool = True) -> Iterator[Row]:
-    """The rows that are not blank."""
-    spaced = (line.replace("\t", " ").strip() for line in lines) if delimiter == " " else lines
-    reader = csv.reader((line + "\n" for line in spaced), delimiter=delimiter, skipinitialspace=True)
-    start = 0
-    try:
-        for cells in reader:
-            if strict and any("\n" in cell for cell in cells):
-                # An unclosed quote swallows later rows, which only the strict dialect notices.
-                record = re.sub('" +', '"', "\n".join(lines[start : reader.line_num]))
-                if delimiter != " " or record.count('"') % 2:
-                    next(csv.reader([record], delimiter=delimiter, skipinitialspace=True, strict=True))
-            cells = [cell.strip() for cell in cells]
-            if any(cells):
-                yield start + 1, cells
-            start = reader.line_num
-    except csv.Error as error:
-        if strict:
-            raise ValueError(f"line {start + 1} has an unclosed quote or a huge cell ({error})") from None
+class _Stream(io.RawIOBase):
+    """Blocks of UTF-8 text as a file."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._block = blocks, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if size := self._block.readinto(buffer):
+            return size
+        self._block = io.BytesIO(next(self._blocks, b""))
+        return self._block.readinto(buffer)
 
 
-def _usual_width(rows: list[Row]) -> int:
-    return Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0] if rows else 0
+class Delimited:
+    """A table in text. `columns` holds numbers where pandas read them with the mark `decimal`, and else text."""
 
+    def __init__(
+        self,
+        open_text: Callable[[], AbstractContextManager[IO[str]]],
+        notes: list[str],
+        *,
+        delimiter: str | None,
+        decimal: str | None,
+        header: bool | None,
+        skip_rows: int | None,
+        skip_footer: int | None,
+    ) -> None:
+        self._open, self._start, self._stop = open_text, 0, sys.maxsize
+        if hint := re.fullmatch('"?sep=([^"])"?\n', next(self._lines(), "")):
+            delimiter = delimiter or hint[1]
+        if skip_footer:
+            self._stop = max((i for i, line in enumerate(self._lines(), 1) if line.strip()), default=0) - skip_footer
+        self._start = max(skip_rows or 0, bool(hint))
+        self.delimiter = delimiter or _layout.find_delimiter(self._rows, self._lines)
+        self.names, sample, self._width = _layout.find_table(
+            self._rows, self._lines, self.delimiter, header, titled=skip_rows is None, notes=notes
+        )
+        self._start = sample[0][0] - 1
+        self.samples = [list(dict.fromkeys(column)) for column in zip(*(cells for _, cells in sample), strict=False)]
+        self.decimal = decimal or find_decimal(self.samples, self.delimiter) or "."
+        self._regular = not skip_footer and self.delimiter.isascii() and len(sample) > SAMPLE // 2
+        texts = [j for j, cells in enumerate(self.samples) if any(map(is_word, cells))]
+        self.columns = self._read_all(texts)
+        self.read_as_text(
+            [j for j, cells in enumerate(self.columns) if cells.dtype.kind not in "if" and j not in texts]
+        )
 
-def _find_delimiter(lines: list[str]) -> str:
-    """The delimiter that gives rows of one width, and cells that are numbers."""
-    regular, numeric, numbers = {}, {}, {}
-    for delimiter in "\t;,| ":
-        rows = list(islice(_rows(lines, delimiter, strict=False), _SAMPLE))
-        if (width := _usual_width(rows)) > 1:
-            full = [cells for _, cells in rows if len(cells) == width]
-            lower = [cell for cells in full[len(full) // 2 :] for cell in cells if cell]
-            numbers[delimiter] = list(filter(is_number, lower))
-            regular[delimiter], numeric[delimiter] = (
-                len(full) / len(rows),
-                len(numbers[delimiter]) / len(lower),
+    def line_of(self, row: int) -> int:
+        return next(islice(self._rows(self.delimiter), row, None))[0]
+
+    def read_as_text(self, positions: list[int]) -> None:
+        positions = sorted(positions)
+        for j, cells in zip(positions, self._read(positions, positions) if positions else (), strict=True):
+            self.columns[j] = cells
+
+    def _lines(self) -> Iterator[str]:
+        """Lines outside the table are blank, so that line numbers stay those of the file."""
+        with self._open() as text:
+            for i, line in enumerate(text):
+                inside = self._start <= i < self._stop and line[:3] != "```"
+                yield line.replace("\0", "").rstrip("\x1a\n") + "\n" if inside else "\n"
+
+    def _rows(self, delimiter: str, strict: bool = True) -> Iterator[Row]:
+        """The rows that are not blank."""
+        lines, record = tee(self._lines())
+        spaced = (line.replace("\t", " ").strip() + "\n" for line in lines) if delimiter == " " else lines
+        reader, start = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True), 0
+        try:
+            for cells in reader:
+                text = "".join(islice(record, reader.line_num - start))
+                if strict and '"' in text and "\n" in "".join(cells) and (delimiter != " " or text.count('"') % 2):
+                    # An unclosed quote swallows later rows, which only the strict dialect notices.
+                    closed = re.sub('" +', '"', text)
+                    next(csv.reader([closed], delimiter=delimiter, skipinitialspace=True, strict=True))
+                if any(cells := list(map(str.strip, cells))):
+                    yield start + 1, cells
+                start = reader.line_num
+        except csv.Error as error:
+            if strict:
+                raise ValueError(f"line {start + 1} has an unclosed quote or a huge cell ({error})") from None
+
+    def _read_all(self, texts: list[int]) -> list[Array]:
+        everything = list(range(self._width))
+        if self._regular:
+            with suppress(require_extra("pandas", "data").errors.ParserError):
+                columns = self._read(everything, texts)
+                blank = np.arange(len(columns[0]))
+                for cells in columns:
+                    blank = blank[is_missing(cells[blank])]
+                if self._regular and len(columns[0]) == self._full_rows and not len(blank):
+                    return columns
+        self._regular = False
+        return self._read(everything, texts)
+
+    def _read(self, positions: list[int], texts: list[int]) -> list[Array]:
+        pandas = require_extra("pandas", "data")
+        older = np.lib.NumpyVersion(pandas.__version__) < "3.1.0"
+        exact: dict[str, Any] = {"float_precision": "round_trip"} if older else {}
+        with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
+            frame = pandas.read_csv(
+                _Stream(self._regular_blocks() if self._regular else self._checked_blocks()),
+                sep=self.delimiter if self._regular else "\t",
+                decimal=self.decimal,
+                names=range(self._width),
+                usecols=positions,
+                dtype=dict.fromkeys(texts, object),
+                na_values=dict.fromkeys(set(positions) - set(texts), _GAPS),
+                keep_default_na=False,
+                skipinitialspace=True,
+                **exact,
             )
-    marks = [delimiter for delimiter in regular if delimiter != " "]
-    if not marks:
-        return " " if regular.get(" ", 0) > 0.5 else ","
-    best = max(marks, key=lambda delimiter: regular[delimiter] + numeric[delimiter])
-    if regular.get(" ", 0) < regular[best] or numeric[" "] <= numeric[best]:
-        return best
-    # Spaces are common inside cells, so they need more evidence than the other delimiters.
-    decimal_commas = best == "," and any("," in cell for cell in numbers[" "])
-    if decimal_commas or numeric[" "] == 1 or regular[" "] > regular[best]:
-        return " "
-    line = next(i for i, text in enumerate(lines, 1) if best in text)
-    raise ValueError(f"line {line} can be split at {best!r} or at spaces; choose with --delimiter")
+        return [series.to_numpy() for _, series in frame.items()]
 
+    def _regular_blocks(self) -> Iterator[bytes]:
+        """The text as it stands, up to a block that has a row of another width or anything else unusual."""
+        unusual = ["\0", "\x1a", "`", *["\t", "  ", " \n", "\n "] * (self.delimiter == " ")]
+        others = bytes(set(range(256)) - set(f'{self.delimiter}"\n'.encode()))
+        full, self._full_rows = self.delimiter.encode() * (self._width - 1), 0
+        with self._open() as text:
+            for _ in range(self._start):
+                text.readline()
+            while block := text.read(BLOCK) + text.readline():
+                parts = (encoded := block.encode()).translate(None, others).split(b'"')
+                shapes = b"".join(parts[::2]).removesuffix(b"\n").split(b"\n")
+                quotes_closed = len(parts) % 2 and b"\n" not in b"".join(parts[1::2])
+                if not quotes_closed or set(shapes) - {full, b""} or any(mark in block for mark in unusual):
+                    self._regular = False
+                    return
+                self._full_rows += shapes.count(full)
+                require_memory(16 * self._width * self._full_rows, "the table")
+                yield encoded
 
-def _is_header(row: Row, columns: list[tuple[str, ...]], numeric: list[int]) -> bool:
-    """Whether `row` names the columns below it; an error when the file does not settle that."""
-    line, cells = row
-    words = [j for j in numeric if is_word(cells[j])]
-    numbers = [j for j in numeric if is_number(cells[j])]
-    text = [j for j, column in enumerate(columns) if j not in numeric and any(column)]
-    recurring = [j for j in text if cells[j] and cells[j] in columns[j]]
-    if not columns:
-        return all(map(is_word, filter(None, cells)))
-    if words:
-        if not numbers and (len(words) > 1 or not recurring):
-            return True
-        doubt = words[0]
-    elif numbers:
-        # pandas numbers unnamed columns 0, 1, 2, ..., and wide tables name theirs by year.
-        first = cells[numbers[0]]
-        start = int(first) if re.fullmatch(r"0|(19|20)\d\d", first) else None
-        if start is None or any(cells[j] != str(start + i) for i, j in enumerate(numbers)) or recurring:
-            return False
-        if not cells[0] and len(set(columns[0])) == len(columns[0]):
-            return True
-        fractions = any((number(cell, ".") or 0) % 1 for cell in columns[numbers[0]])
-        if len(numbers) < 3 and not (fractions and len(numbers) == len(cells)):
-            return False
-        doubt = numbers[0]
-    elif 2 * len(recurring) >= len(text):
-        return False
-    else:
-        # The chance that a row of data is new in every column, from the share of values seen once.
-        once = [list(Counter(columns[j]).values()).count(1) for j in text]
-        if not recurring and math.prod((n + 1) / (len(columns[0]) + 1) for n in once) < 0.05:
-            return True
-        doubt = next(j for j in text if j not in recurring)
-    raise ValueError(f"line {line}, column {doubt}: {cells[doubt][:40]!r} may be a name or a value; {_HEADER_FLAGS}")
-
-
-def _find_start(rows: list[Row], width: int, header: bool | None, titled: bool) -> tuple[int, bool]:
-    """Where the table starts among `rows`, and whether it starts with a header."""
-    body = [cells for _, cells in rows[1:] if len(cells) == width]
-    columns = list(zip(*body, strict=True))
-    lower = [column[min(len(column) // 2, max(len(column) - 4, 0)) :] for column in columns]  # below any title
-    numeric = [j for j, cells in enumerate(lower) if sum(map(is_number, cells)) >= max(sum(map(is_word, cells)), 1)]
-    used = sum(map(any, columns)) or width
-
-    def full(cells: list[str]) -> bool:
-        return len(cells) == width and (2 * sum(map(bool, cells)) > used or (not cells[0] and cells[-1] > ""))
-
-    def wordy(cells: list[str]) -> bool:
-        return full(cells) and len(numeric) > 0 and all(is_word(cells[j]) for j in numeric)
-
-    start = next((i for i, (_, cells) in enumerate(rows) if full(cells)), 0) if titled else 0
-    if len(rows[start][1]) != width:
-        return start, bool(header)
-    if titled and header is not False:
-        # A title can be as wide as the table if it holds no data and a blank line ends it.
-        for i in range(start + 1, len(rows) - 1):
-            if len(rows[i - 1][1]) == width and not any(is_word(rows[i - 1][1][j]) for j in numeric):
-                break
-            if wordy(rows[i][1]) and rows[i][0] > rows[i - 1][0] + 1:
-                start = i
-                break
-    if header is None:
-        below = [cells for _, cells in rows[start + 1 :] if len(cells) == width]
-        header = _is_header(rows[start], list(zip(*below, strict=True)), numeric if below else [])
-        if header and len(numeric) > 1 and len(below) > 1 and wordy(below[0]):
-            raise ValueError(
-                f"lines {rows[start][0]} and {rows[start + 1][0]} both look like headers; pass --skip-rows "
-                f"{rows[start + 1][0] - 1} to use the second, or delete the second if it holds units"
-            )
-    return start, header
-
-
-def _mend_header(rows: list[Row], width: int, delimiter: str) -> None:
-    """Remove numpy.savetxt's #, and add the empty cell that R leaves out above its row numbers."""
-    first = rows[0][1]
-    if first[0].startswith("#") and not any(map(is_number, first)):
-        first[:1] = [first[0].removeprefix("# ")] if first[0] != "#" or len(first) <= width else []
-    if delimiter == "," and width == 2:
-        return  # may be one column with decimal commas
-    for i, (_, cells) in enumerate(rows[:-2][:10]):
-        if len(cells) == width - 1 and all(map(is_word, cells)):
-            numbering = [row[0] for _, row in rows[i + 1 :]]
-            if any(numbering == [str(n + k) for k in range(len(numbering))] for n in (0, 1)):
-                cells.insert(0, "")
-
-
-def split(
-    text: str,
-    notes: list[str],
-    *,
-    delimiter: str | None,
-    header: bool | None,
-    skip_rows: int | None,
-    skip_footer: int | None,
-) -> tuple[list[str] | None, list[Row], str]:
-    """The column names if there are any, the rows of data, and the delimiter."""
-    lines = re.split("\r\n|\r|\n", text.rstrip("\r\n "))
-    if hint := re.fullmatch('"?sep=([^"])"?', lines[0]):
-        delimiter, lines[0] = delimiter or hint[1], ""
-    stop = len(lines) - (skip_footer or 0)
-    # Blanked rather than removed, so that line numbers stay those of the file.
-    lines = [line if (skip_rows or 0) <= i < stop and line[:3] != "```" else "" for i, line in enumerate(lines)]
-    delimiter = delimiter or _find_delimiter(lines)
-    rows = list(_rows(lines, delimiter))
-    if not rows:
-        raise ValueError("there are no rows of data")
-    width = _usual_width(rows[:_SAMPLE])
-    last = (j for j in range(width, 0, -1) if any(len(cells) >= j and cells[j - 1] for _, cells in rows))
-    width = next(last, width)  # without the empty columns that trailing delimiters make
-    for _, cells in rows:
-        if not any(cells[width:]):
-            del cells[width:]
-    if header is not False:
-        _mend_header(rows, width, delimiter)
-    start, header = _find_start(rows[:_SAMPLE], width, header, titled=skip_rows is None)
-    above = [list(filter(None, cells)) for _, cells in rows[:start]]
-    if not header and not all(_is_title(cells, delimiter, width) for cells in above):
-        start = 0
-    if start:
-        notes.append(f"skipped the title above line {rows[start][0]}")
-    for line, cells in rows[start:]:
-        if len(cells) != width:
-            raise ValueError(
-                f"line {line} has {len(cells)} cells, but most lines have {width} when split at "
-                f"{delimiter!r}; fix the line, or pass --delimiter, --skip-rows or --skip-footer"
-            )
-    return rows[start][1] if header else None, rows[start + header :], delimiter
-
-
-def _is_title(cells: list[str], delimiter: str, width: int) -> bool:
-    """Whether a short line above a table with no header is surely not a damaged row or a lone name."""
-    if delimiter == " ":
-        return cells[0].startswith("#") or 2 * sum(map(is_word, cells)) > len(cells)
-    return cells[0].startswith("#") or (len(cells) == 1 and is_word(cells[0]) and width > 2)
+    def _checked_blocks(self) -> Iterator[bytes]:
+        rows, count, step = self._rows(self.delimiter), 0, BLOCK // 16 // self._width + 1
+        while block := [_layout.checked(row, self._width, self.delimiter) for row in islice(rows, step)]:
+            require_memory(16 * self._width * (count := count + len(block)), "the table")
+            csv.writer(text := io.StringIO(), delimiter="\t").writerows(block)
+            yield text.getvalue().encode()

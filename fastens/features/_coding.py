@@ -16,6 +16,7 @@ from fastens.features._kernel import KernelFeatures, kernel_contents, kernel_fro
 from fastens.features._scaling import LEAST_SCALE, standardise
 from fastens.storage import write_archive
 
+_CACHED_ROWS = 2048  # written together, as a column at a time would leave the cache
 Unseen = dict[str, tuple[int, list[str]]]  # for a column: how many rows have no known category, and their cells
 
 
@@ -115,9 +116,10 @@ def code_columns(coding: Coding, columns: Mapping[str, Array], count: int) -> tu
     width = _width(coding._columns, coding._constant)
     check.require_memory(8 * count * width, f"a table of {count:,} rows and {width:,} features")
     features, unseen, start = np.zeros((count, width)), {}, 0
+    numbers = {}
     for column in coding._columns:
         if column.categories is None:
-            features[:, start] = column.numbers(columns[column.name], coding._missing_values)
+            numbers[start] = column.numbers(columns[column.name], coding._missing_values)
             start += 1
             continue
         places, cells = column.positions(columns[column.name], coding._missing_values)
@@ -126,11 +128,15 @@ def code_columns(coding: Coding, columns: Mapping[str, Array], count: int) -> tu
         start += len(column.categories)
         if cells:
             unseen[column.name] = count - len(known), cells
-    features[:, start:] = 1.0
-    if coding._scaling is not None:
-        centres, scales, divisor = coding._scaling
-        standardise(features, centres, scales)
-        features /= divisor
+    for first in range(0, count, _CACHED_ROWS):
+        block = features[first : first + _CACHED_ROWS]
+        for j, values in numbers.items():
+            block[:, j] = values[first : first + _CACHED_ROWS]
+        block[:, start:] = 1.0
+        if coding._scaling is not None:
+            centres, scales, divisor = coding._scaling
+            standardise(block, centres, scales)
+            block /= divisor
     return features if coding._kernel is None else coding._kernel(features), unseen
 
 

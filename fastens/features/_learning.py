@@ -1,6 +1,8 @@
 """Learning a `Coding` from a table's columns."""
 
 import dataclasses
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -10,7 +12,7 @@ from fastens._runtime import Array
 from fastens.features._coding import Coding, code_columns
 from fastens.features._columns import Column
 from fastens.features._kernel import KernelFeatures
-from fastens.features._scaling import centre_and_scale, standardise
+from fastens.features._scaling import centre_and_scale
 
 _MARGIN = 1 + 1e-14  # keeps rounding from putting the longest row just outside the unit ball
 
@@ -30,14 +32,12 @@ def learn_coding(
     their numbers are standardised, a constant is added, and the rows get a median norm of 1.
     """
     coding = Coding(tuple(columns), missing_values, scaling == "contexts")
+    if scaling != "raw":
+        moments = [pair for column in columns for pair in _moments(column, values[column.name], scaling == "actions")]
+        centres, scales = np.array([*moments, *[(0.0, 1.0)] * (scaling == "contexts")]).T.copy()
+        coding = dataclasses.replace(coding, _scaling=(centres, scales, 1.0))
     features = code_columns(coding, values, count)[0]
     if scaling != "raw":
-        # A context's one-hot columns stay 0 or 1: standardised, a rare category would become an outlier.
-        scaled = [scaling == "actions" or c.categories is None for c in columns for _ in c.feature_names]
-        centres, scales = np.zeros(features.shape[1]), np.ones(features.shape[1])
-        for j in np.flatnonzero(scaled):
-            centres[j], scales[j] = centre_and_scale(features[:, j].copy())
-        standardise(features, centres, scales)
         norms = np.sqrt(np.einsum("ij,ij->i", features, features))
         divisor = float(np.median(norms) if scaling == "contexts" else norms.max() * _MARGIN) or 1.0
         features /= divisor
@@ -46,3 +46,13 @@ def learn_coding(
         kernel = KernelFeatures(features, size=kernel_size, seed=0)  # a file always gives the same features
         coding, features = dataclasses.replace(coding, _kernel=kernel), kernel(features)
     return coding, features
+
+
+def _moments(column: Column, values: Array, scale_categories: bool) -> list[tuple[float, float]]:
+    if column.categories is None:
+        return [centre_and_scale(values)]
+    if not scale_categories:  # standardised, a rare category would become an outlier
+        return [(0.0, 1.0)] * len(column.categories)
+    counts = Counter(values.tolist())
+    shares = [counts[category] / len(values) for category in column.categories]
+    return [(share, math.sqrt(share * (1 - share))) for share in shares]

@@ -16,7 +16,7 @@ def centre_and_scale(values: Array) -> tuple[float, float]:
         return low, 1.0
     # A power of two rescales exactly, and keeps the squares from overflowing.
     exponent = np.frexp(max(-low, high))[1]
-    scaled = np.ldexp(values, -exponent, dtype=np.float64)
+    scaled = np.ldexp(values.astype(np.float64, copy=False), -exponent)
     scaled -= (centre := scaled.mean())
     return float(np.ldexp(centre, exponent)), max(float(np.ldexp(scaled.std(), exponent)), LEAST_SCALE)
 

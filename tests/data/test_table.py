@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import io
+import lzma
 import pickle
 import zipfile
 
@@ -38,10 +40,16 @@ VARIANTS = {
     "trailing delimiters below the header": LINES[0] + "\n" + BODY.replace("\n", ",\n"),
     "index": "\n".join(f"{i - 1 if i else ''},{line}" for i, line in enumerate(LINES)),
     "R row numbers": "\n".join(f"{i or ''} {line.replace(',', ' ')}" for i, line in enumerate(LINES)),
+    "R row names": "\n".join(
+        f"{name} " * bool(name) + '"' + line.replace(",", '" "') + '"'
+        for name, line in zip(["", '"9"', '"x y"', '"3"', '"1"'], LINES, strict=True)
+    ),
     "minus sign": CLEAN.replace("-", "−"),
     "decomposed accent": CLEAN.replace("é", "e\u0301", 1),
     "gzip": gzip.compress(CLEAN.encode()),
-    **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]},
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]},
 }
 
 
@@ -71,6 +79,10 @@ def test_no_header(read, title):
     assert read(title + BODY) == dict(zip("012", EXPECTED.values(), strict=True))
 
 
+def test_some_rows_from_r(read):
+    assert read('"x" "y"\n"3" 0.5 1\n"7" 0.1 0\n') == {"x": [0.5, 0.1], "y": [1, 0]}
+
+
 def test_header_of_a_table_of_text(read):
     body = "a,x\nb,y\n" * 5
     assert read("left,right\n" + body) == {"left": ["a", "b"] * 5, "right": ["x", "y"] * 5}
@@ -90,6 +102,7 @@ def test_header_of_a_table_of_text(read):
         ("u,v\na,b\n1,2\n", "lines 1 and 2.*--skip-rows 1", {"skip_rows": 1}, {"a": [1], "b": [2]}),
         ("a,b\nx,1\nTotal,1\n", "line 3.*--skip-footer", {"skip_footer": 1}, {"a": ["x"], "b": [1]}),
         ("a\n1,5\n2,5\n", "line 1.*--delimiter", {"delimiter": ";"}, {"a": [1.5, 2.5]}),
+        ("x y\n3 0.5 1\n7 0.1 0\n", "line 1.*--header", {"header": True}, {"x": [0.5, 0.1], "y": [1, 0]}),
         ("Ѓ".encode("cp1251"), "line 1.*--encoding", {"encoding": "cp1251", "header": False}, {"0": ["Ѓ"]}),
     ],
 )
@@ -110,6 +123,7 @@ def test_the_named_flag_settles_an_ambiguity(read, content, message, options, ex
         ("1,2\n3,4,5\n6,7,8\n", "line 1 has 2 cells"),
         ('n,t\n1,a\n2,"b\n3,c\n', "line 3 has an unclosed quote"),
         ('t,n\n"a\nb",1\nc,2\nd,3\ne,oops\n', "line 6, column 'n'"),
+        ('"t","u","n"\n"a","b"\n"c","d",1\n"e","f",2\n', "line 2 has 2 cells"),
         ("a;b\n1.5;2.5\n3.5;4,5\n", "line 3, column 'b'.*--decimal"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip"),
         (pickle.dumps([1, 2]), "not text"),

@@ -1,0 +1,163 @@
+"""Formats besides delimited text, packed files, and text too long to judge by its first rows."""
+
+import gzip
+import io
+import os
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from fastens.data import _bytes, read_labelled, read_log, read_table
+
+FRAME = pd.DataFrame({"code": ["007", "7", "007", "8"], "kind": ["thé", "a,b", "thé", "x"], "x": [1.234, 2, -3, 4.5]})
+
+
+@pytest.fixture
+def file(tmp_path):
+    def file(content):
+        (tmp_path / "table").write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / "table"
+
+    return file
+
+
+def written(write, **options):
+    write(buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def zipped(method=zipfile.ZIP_DEFLATED, **files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+TYPED = {
+    "parquet": lambda: FRAME.to_parquet(),
+    "parquet categories": lambda: FRAME.astype({"code": "category"}).to_parquet(),
+    "feather": lambda: written(FRAME.to_feather),
+    "excel": lambda: written(FRAME.to_excel, index=False),
+    "excel with margins": lambda: written(FRAME.to_excel, startrow=2, startcol=1),
+    "json lines": lambda: FRAME.to_json(orient="records", lines=True),
+    "packed json lines": lambda: gzip.compress(FRAME.to_json(orient="records", lines=True).encode("utf-16")),
+    "npz": lambda: written(np.savez, **{name: values.tolist() for name, values in FRAME.items()}),
+    "zipped parquet": lambda: zipped(**{"a/": "", "a/t": FRAME.to_parquet(), "__MACOSX/a/._t": "x"}),
+}
+
+
+@pytest.mark.parametrize("kind", TYPED)
+def test_a_typed_file_keeps_its_types(file, kind):
+    path = file(TYPED[kind]())
+    assert read_table(path).to_dict("list") == FRAME.to_dict("list")
+    assert read_labelled(path, "code").labels.tolist() == ["007", "7", "007", "8"]
+    assert read_log(path, action="kind", reward="code").rewards.tolist() == [7, 7, 7, 8]
+
+
+def test_sheets(file):
+    book = openpyxl.Workbook()
+    for row in [["Prices"], [], ["a", "b"], [1, "2.5"], [2, 3], [True, "two\nlines"]]:
+        book.active.append(row)
+    for row in [["c"], [0.125]]:
+        (book["more"] if "more" in book else book.create_sheet("more")).append(row)
+    path = file(written(book.save))
+    with pytest.raises(ValueError, match="line 6, column 'a'"):
+        read_table(path)
+    table = read_table(path, array="more", decimal=",")
+    assert (table.to_dict("list"), table.attrs["notes"]) == ({"c": [0.125]}, ["sheet 'more' of 2"])
+    with pytest.raises(ValueError, match="'Sheet', 'more'"):
+        read_table(path, array="less")
+
+
+def test_a_zip_of_several_files(file):
+    path = file(zipped(one="a\n1\n", two="b\n2\n"))
+    with pytest.raises(ValueError, match="'one', 'two'; choose one with array="):
+        read_table(path)
+    assert read_table(path, array="two").to_dict("list") == {"b": [2]}
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("1 1:0.5 3:2\n-1 2:1\n", "libsvm"),
+        ("# made by hand\n2 qid:1 1:3 2:10\n", "libsvm"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 3\n", "Matrix Market"),
+        ('[{"a": 1}, {"a": 2}]', "JSON document"),
+        ('{"a": 1}\n{"a": \n', "JSON Lines"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", r"\.xls "),
+        (zipped(zipfile.ZIP_STORED, mimetype="application/vnd.oasis.opendocument.spreadsheet"), "OpenDocument"),
+        (b"ARROW1\0\0", "Feather"),
+        (bytes(range(256)), "not text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "bytes",
+)
+def test_other_formats_are_refused_by_name(file, content, name):
+    with pytest.raises(ValueError, match=name):
+        read_table(file(content))
+
+
+def test_times_of_day_are_not_libsvm(file):
+    assert read_table(file("1 12:30\n2 12:30\n")).shape == (2, 2)
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, lambda content: zipped(t=content)])
+def test_expansion_is_limited(file, monkeypatch, pack):
+    monkeypatch.setattr(_bytes, "_ANY_MAY_EXPAND_TO", 10**6)
+    assert len(read_table(file(pack(b"0,0\n" * 250_000)))) == 250_000
+    with pytest.raises(ValueError, match="more than the limit of 1 MB"):
+        read_table(file(pack(b"0,0\n" * 250_001)))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
+def test_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(pipe.write_text, "a,b\n1,2\n")
+        assert read_table(pipe).to_dict("list") == {"a": [1], "b": [2]}
+
+
+def test_errors_name_keywords_and_leave_cells_alone(file):
+    with pytest.raises(ValueError, match="line 3") as caught:
+        read_table(file("a\n1\n--drop\n2\n"))
+    assert "'--drop' is not a plain number" in str(caught.value)
+    assert str(caught.value).endswith("pass missing_values= with this text, or categorical= or drop= with this column")
+
+
+LONG = "kind;n;x\n" + "a;1;2\n" * 300
+
+
+@pytest.mark.parametrize(
+    ("tail", "expected"),
+    [
+        ("b;3;0.1", ("b", 3, 0.1)),
+        ("b;3;0,1", ("b", 3, 0.1)),
+        ('"b;c";3;1 000', ("b;c", 3, 1000)),
+        ('"b\nc";3;4', ("b c", 3, 4)),
+        (";;\n \nb ; 3 ;4;;\n;;\n\x1a", ("b", 3, 4)),
+        ("é;3;4\n;;", ("é", 3, 4)),
+        ("b;3\nb;3;4;5", "line 302 has 2 cells"),
+        ("b;3;4;5", "line 302 has 4 cells"),
+        ("\nb", "line 303 has 1 cells"),
+        ('"b;3;4\nb;3;4', "line 302 has an unclosed quote"),
+        ("b;3;1.234", "line 302, column 'x'.*two readings"),
+        ("\n\nb;oops;4", "line 304, column 'n'"),
+        ("Total;300;600", "line 302.*totals"),
+    ],
+)
+def test_surprises_after_the_first_rows(file, tail, expected):
+    path = file((LONG + tail).encode("cp1252"))
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            read_table(path)
+    else:
+        assert list(read_table(path).itertuples(index=False, name=None)) == [("a", 1, 2)] * 300 + [expected]
+
+
+def test_several_blocks_are_read_exactly(file):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(25_000, 3)), columns=list("abc")).assign(kind="x")
+    frame.loc[24_999, "kind"] = "thé"
+    assert read_table(file(frame.to_csv(index=False).encode("cp1252"))).to_dict("list") == frame.to_dict("list")
