@@ -80,7 +80,7 @@ class ChangingActions:
 
     @classmethod
     def sphere(cls, dim: int, count: int) -> Self:
-        """Each round offers `count` new actions, uniform on the unit sphere."""
+        """Each round offers `count` new actions of length `dim`, uniform on the unit sphere."""
         dim, count = check.integer(dim, "dim"), check.integer(count, "count")
         check.require_memory(16 * dim * count, "count × dim")
         actions = cls(np.zeros((1, 1, dim)))

@@ -10,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.extending import is_jitted
+from numpy.typing import ArrayLike
 
 from fastens._runtime import LIMIT, Array, call_address, check, compiled
 from fastens.actions._base import ActionSet
@@ -34,12 +35,24 @@ class _Oracle(Continuous):
 
 
 class OracleActions(ActionSet):
-    """The set over which `function(theta)` returns the maximiser of ⟨x, θ⟩, a vector of length `dim`.
+    """A set that is known only through its maximiser.
 
-    A function compiled with `@njit` runs without the GIL. Simulations may call it from several threads.
+    Parameters
+    ----------
+    function : callable
+        `function(theta)` returns the action with the largest ⟨x, θ⟩. Simulations may call it from several threads,
+        and without the GIL if it is compiled with `@njit`.
+    dim : int
+        The length of an action.
+
+    Examples
+    --------
+    >>> import numpy as np, fastens as fe
+    >>> fe.OracleActions(np.sign, 2).argmax([0.3, -2])
+    array([ 1., -1.])
     """
 
-    def __init__(self, function: Callable[[Array], Any], dim: int) -> None:
+    def __init__(self, function: Callable[[Array], ArrayLike], dim: int) -> None:
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
         self.dim = check.integer(dim, "dim")

@@ -9,7 +9,7 @@ from fastens.environments._base import (
     restart_world,
     write_totals,
 )
-from fastens.environments._dataset import DatasetBandit
+from fastens.environments._dataset import DatasetBandit, arm_labels, column_names
 from fastens.environments._instances import RandomInstances, on_sphere
 from fastens.environments._linear import NOISE_LAWS, LinearBandit, subgaussian_constant
 from fastens.environments._linear_worlds import LINKS
@@ -28,6 +28,8 @@ __all__ = [
     "Source",
     "Stretch",
     "World",
+    "arm_labels",
+    "column_names",
     "extra_totals",
     "in_force",
     "instance_count",

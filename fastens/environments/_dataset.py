@@ -3,9 +3,10 @@
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastens._runtime import Array, check, compiled, inlined, shared
-from fastens.actions import Chooser
+from fastens.actions import Chooser, names_of
 from fastens.environments._base import Environment, World
 from fastens.kernels import random
 from fastens.kernels.products import copy_row
@@ -37,23 +38,53 @@ class Table(World):
 
 
 class DatasetBandit(Environment):
-    """For `PerArm`: each round shows a row of the (n, d) `contexts` and pays from that row of the (n, K) `rewards`.
+    """Supervised data as a bandit for `PerArm`. Regret is against the best arm of each row.
 
-    Every pass of n rounds shows each row once, in a new random order unless `shuffle=False`.
-    Regret is against the best arm of each row.
+    Parameters
+    ----------
+    contexts : (n, d) array or frame
+        Each round shows one row.
+    rewards : (n, K) array or frame
+        What each arm pays for that row.
+    shuffle : bool
+        Every pass of n rounds shows each row once: in a new random order, or else in the given one.
+
+    Examples
+    --------
+    >>> import numpy as np, fastens as fe
+    >>> fe.DatasetBandit(np.ones((5, 2)), np.eye(5, 3))
+    DatasetBandit(5 rows, dim=2, 3 arms)
     """
 
-    def __init__(self, contexts: Any, rewards: Any, *, shuffle: bool = True) -> None:
+    _names: check.Names = None
+    _labels: tuple[Any, ...] | None = None
+
+    def __init__(self, contexts: ArrayLike, rewards: ArrayLike, *, shuffle: bool = True) -> None:
         self._contexts = check.floats(contexts, "contexts", (None, None)).copy()
         self._rewards = check.floats(rewards, "rewards", (len(self._contexts), None)).copy()
         if 0 in (*self._contexts.shape, *self._rewards.shape):
             raise ValueError("contexts and rewards must each have at least one row and one column")
         self._best, self._shuffle = self._rewards.argmax(axis=1), check.flag(shuffle, "shuffle")
         self.dim, self.arms = self._contexts.shape[1], self._rewards.shape[1]
+        self._names, self._labels = check.column_names(contexts), check.column_labels(rewards)
 
     @classmethod
-    def from_labels(cls, X: Any, y: Any, *, shuffle: bool = True) -> Self:
-        """One arm for each distinct label, in sorted order; the right one pays 1 and the others 0."""
+    def from_labels(cls, X: ArrayLike, y: ArrayLike, *, shuffle: bool = True) -> Self:
+        """One arm for each distinct label, in sorted order; the right one pays 1 and the others 0.
+
+        Parameters
+        ----------
+        X : (n, d) array or frame
+        y : n labels
+        shuffle : bool
+            As for `DatasetBandit`.
+
+        Examples
+        --------
+        >>> import numpy as np, fastens as fe
+        >>> fe.DatasetBandit.from_labels(np.eye(3), ["b", "a", "b"]).arms
+        2
+        """
         contexts, labels = check.floats(X, "X", (None, None)), np.asarray(y)
         if 0 in contexts.shape:
             raise ValueError(f"X must have at least one row and one column, not shape {contexts.shape}")
@@ -61,9 +92,13 @@ class DatasetBandit(Environment):
         given = np.asarray(y, object)  # among text, NumPy would turn NaN into the label "nan"
         if missing := [row for row, label in enumerate(given) if label is None or check.is_nan(label)]:
             raise ValueError(f"y has no label in row {missing[0]}")
-        classes, best = np.unique(labels, return_inverse=True)
+        try:
+            classes, best = np.unique(labels, return_inverse=True)
+        except TypeError as error:
+            raise TypeError(f"the labels in y must be of one kind, so that they can be sorted: {error}") from None
         bandit = cls(contexts, np.zeros((len(contexts), 1)), shuffle=shuffle)
         bandit._rewards, bandit._best, bandit.arms = np.zeros((0, 0)), best, len(classes)
+        bandit._names, bandit._labels = check.column_names(X), tuple(classes.tolist())
         return bandit
 
     def __len__(self) -> int:
@@ -81,3 +116,12 @@ class DatasetBandit(Environment):
         order = np.arange(len(self) if self._shuffle else 0, dtype=np.int64)
         links = {name: shared(table) for name, table in tables.items()}
         return Table(Chooser(self.dim), **links, shuffle=self._shuffle, place=0, row=0, order=order)
+
+
+def column_names(environment: Environment) -> check.Names:
+    """Of the features that it shows, where they have any."""
+    return environment._names if isinstance(environment, DatasetBandit) else names_of(environment.actions)
+
+
+def arm_labels(environment: Environment) -> tuple[Any, ...] | None:
+    return environment._labels if isinstance(environment, DatasetBandit) else None

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import reprlib
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
@@ -57,7 +58,7 @@ class LinearBandit(Environment):
     --------
     >>> import numpy as np, fastens as fe
     >>> fe.LinearBandit(np.eye(2), [[1, 0], [0, 1]], changes=[500], link="logistic")
-    LinearBandit(FiniteActions(2 actions, dim=2), link=logistic, θ* changes 1 times)
+    LinearBandit(FiniteActions(2 actions, dim=2), link=logistic, changes=[500])
     """
 
     _link = "identity"
@@ -92,7 +93,7 @@ class LinearBandit(Environment):
         noise_scale: float = 1.0,
         link: Link = "identity",
         changes: ArrayLike | None = None,
-    ) -> "Stack":
+    ) -> "BanditStack":
         """R instances, of which run i plays the i-th, exactly as in a simulation of that instance alone.
 
         `len` of the result is R, and `[i]` gives instance i.
@@ -112,7 +113,7 @@ class LinearBandit(Environment):
         >>> len(stack), stack[1].theta
         (4, array([2., 3.]))
         """
-        stack, count = object.__new__(Stack), None
+        stack, count = object.__new__(BanditStack), None
         sets = None if isinstance(actions, ActionSet | ChangingActions) else check.numeric(actions, "actions")
         if sets is not None and sets.ndim > 2:
             check.require_memory(8 * sets.size, "actions")
@@ -145,7 +146,7 @@ class LinearBandit(Environment):
 
     def _describe_rules(self) -> str:
         law = f"noise={self._law} of scale {self._noise:g}" if self._link == "identity" else f"link={self._link}"
-        return f"{law}, θ* changes {self._changes.size} times" if self._changes.size else law
+        return f"{law}, changes={reprlib.repr(self._changes.tolist())}" if self._changes.size else law
 
     def _set_rules(self, noise: Any, noise_scale: Any, link: Any, changes: Any) -> None:
         self._law, self._noise = "gaussian", check.number(noise_scale, "noise_scale")
@@ -218,7 +219,7 @@ class LinearBandit(Environment):
         return other
 
 
-class Stack(LinearBandit):
+class BanditStack(LinearBandit):
     """Instances of `LinearBandit` that differ only in θ* and in their rows of actions; see `LinearBandit.stack`."""
 
     _first_run = 0
@@ -260,10 +261,10 @@ def likeness(environment: object, horizon: int) -> Likeness | None:
     return has_rows, (actions, environment._theta.shape, rules)
 
 
-def join(bandits: Sequence[LinearBandit], kind: Likeness, first_run: int) -> Stack:
+def join(bandits: Sequence[LinearBandit], kind: Likeness, first_run: int) -> BanditStack:
     first, (has_rows, _) = bandits[0], kind
     thetas = np.array([bandit._theta for bandit in bandits])
-    stack = first._altered(Stack, _theta=thetas, _first_run=first_run, _originals=bandits, _rows=None)
+    stack = first._altered(BanditStack, _theta=thetas, _first_run=first_run, _originals=bandits, _rows=None)
     if has_rows:
         stack._rows = np.array([bandit._rows for bandit in bandits], np.float64)
         stack.actions = one_set_per_run(stack._rows)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastens.environments._base import Environment
-from fastens.environments._linear import Likeness, LinearBandit, Stack, is_quick_to_scan, join, likeness
+from fastens.environments._linear import BanditStack, Likeness, LinearBandit, is_quick_to_scan, join, likeness
 
 Source = Environment | Callable[[np.random.Generator], Environment]
 _MOST_JOINED = 512
@@ -20,7 +20,7 @@ class Stretch(NamedTuple):
 
 def stretches(source: Source, key: int, runs: range, horizon: int, stopped: Callable[[], object]) -> Iterator[Stretch]:
     """Calls a factory once for each run, in order, until `stopped()`."""
-    if isinstance(source, Stack) and source._rows is not None and not is_quick_to_scan(source._rows[0], horizon):
+    if isinstance(source, BanditStack) and source._rows is not None and not is_quick_to_scan(source._rows[0], horizon):
         yield from (Stretch(range(run, run + 1), source[run]) for run in runs)
         return
     if isinstance(source, Environment):
@@ -42,7 +42,7 @@ def stretches(source: Source, key: int, runs: range, horizon: int, stopped: Call
             yield _joined(alike, kind, run)
             alike = []
         if new_kind is None or not isinstance(environment, LinearBandit):
-            if isinstance(environment, Stack):
+            if isinstance(environment, BanditStack):
                 raise TypeError("give a stack to simulate as it is, not through a function")
             yield Stretch(range(run, run + 1), environment)
             continue
@@ -61,12 +61,12 @@ def _joined(bandits: list[LinearBandit], kind: Likeness, stop: int) -> Stretch:
 
 def instance_count(source: object) -> int | None:
     """How many runs it can serve, if there is a limit."""
-    return len(source) if isinstance(source, Stack) else None
+    return len(source) if isinstance(source, BanditStack) else None
 
 
 def in_force(environment: Environment, run: int, round_: int) -> Environment:
     """The environment as one run meets it in one round."""
-    if isinstance(environment, Stack):
+    if isinstance(environment, BanditStack):
         environment = environment[run - environment._first_run]
     if not isinstance(environment, LinearBandit) or environment._theta.ndim == 1:
         return environment

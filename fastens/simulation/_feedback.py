@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastens._runtime import Array, State, inlined
+from fastens._runtime import Array, State, inlined, outlined
 from fastens.kernels.products import rescale
 from fastens.kernels.simd import padded
 
@@ -40,10 +40,14 @@ class Feedback(State):
         return 8 * (padded(dim) + 2) * min(delay + batch, horizon)
 
     @inlined
+    def lags(self) -> bool:
+        return self.delay + self.batch > 1
+
+    @inlined
     def clear(self) -> None:
         self.head = self.tail = self.waiting = self.batched = 0
 
-    @inlined
+    @outlined
     def put(self, x: Array, index: int, reward: float) -> int:
         """Returns how many rounds to `take` now, if that is positive."""
         if self.skips_silence and math.isnan(reward):

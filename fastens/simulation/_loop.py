@@ -14,16 +14,27 @@ STOP, STEPS, RUN, ROUND, UNSAFE = range(5)
 
 
 @inlined
-def close_round(world: World, feedback: Feedback, ledger: Ledger, run: int, step: int) -> int:
-    """Pay for the chosen action. Returns how many rounds of `feedback` are due, or −1 if a number is not finite."""
-    chooser = world.actions
+def close_round(world: World, ledger: Ledger, run: int, step: int) -> float:
+    """The reward for the chosen action: NaN for none, and infinite if the run cannot go on."""
     reward = world.respond()
-    if not math.isfinite(world.regret + chooser.chosen[0]) or math.isinf(reward):
-        return -1
     if not math.isnan(reward):
         world.reward += reward
-    ledger.note_round(run, step, chooser, reward)
-    return max(feedback.put(chooser.chosen, chooser.index, reward), 0)
+    ledger.note_round(run, step, world.actions, reward)
+    return reward if math.isfinite(world.regret + item(world.actions.chosen, 0)) else math.inf
+
+
+@inlined
+def _deliver(agent: Any, chooser: Any, reward: float, feedback: Feedback, control: Array) -> None:
+    """Teach the agent whatever arrives in this round. It has one call of `learn`, which is large."""
+    x, index, lags = chooser.chosen, chooser.index, feedback.lags()
+    due = feedback.put(x, index, reward) if lags else 1
+    while due > 0 and not control[STOP]:
+        if lags:
+            slot = feedback.take()
+            x, index, reward = feedback.rows[slot], feedback.indices[slot], feedback.rewards[slot]
+        if not math.isnan(reward):
+            agent.learn(x, index, reward)
+        due -= 1
 
 
 @compiled
@@ -67,16 +78,14 @@ def play(
                 world.actions.answer_group(world_offsets)
                 for i in range(lanes):
                     control[RUN] = run + i
-                    queue = sibling(feedback, item(feedback_offsets, i))
-                    due = close_round(sibling(world, item(world_offsets, i)), queue, ledger, run + i, step)
-                    while due > 0 and not control[STOP]:
-                        slot = queue.take()
-                        due, reward = due - 1, item(queue.rewards, slot)
-                        if not math.isnan(reward):
-                            learner = sibling(agent, item(agent_offsets, i))
-                            learner.learn(queue.rows[slot], item(queue.indices, slot), reward)
-                    if due < 0 or control[STOP]:
+                    lane = sibling(world, item(world_offsets, i))
+                    reward = close_round(lane, ledger, run + i, step)
+                    if math.isinf(reward):
                         return False
+                    queue = sibling(feedback, item(feedback_offsets, i))
+                    _deliver(sibling(agent, item(agent_offsets, i)), lane.actions, reward, queue, control)
+                if control[STOP]:
+                    return False
                 control[STEPS] += lanes
             for i in range(lanes):
                 ledger.note_checkpoint(run + i, point, sibling(world, item(world_offsets, i)))

@@ -10,8 +10,10 @@ from fastens.actions import ChangingActions, FiniteActions, Search
 from fastens.environments import Environment, World, open_round, restart_world
 from fastens.kernels.simd import padded
 from fastens.simulation._course import Course, Report, locate, raise_failure
+from fastens.simulation._feedback import Feedback
 from fastens.simulation._job import PythonPolicy
 from fastens.simulation._loop import close_round
+from fastens.simulation._records import Ledger
 
 _POLICY_STREAM = 1  # sets the policy's generator apart from that of the run's instance
 
@@ -37,7 +39,7 @@ def _play_run(course: Course, policy: PythonPolicy, seat: "_Seat", blank: World,
                 restart_world(world, blank, job.key, run)
             for round_ in range(played + 1, checkpoint + 1):
                 seat.choose(player)
-                if (due := close_round(world, feedback, ledger, run, round_ - 1)) < 0:
+                if (due := _close_and_queue(world, ledger, feedback, run, round_ - 1)) < 0:
                     raise_failure(environment, world)
                 for _ in range(due):
                     if not math.isnan(reward := rewards.item(slot := feedback.take())):
@@ -118,6 +120,13 @@ def _seat(environment: Environment, world: World) -> _Seat:
 
 def _index(choice: Any, count: int) -> int:
     return check.integer(choice, "the index that select returns", low=0, high=count - 1)
+
+
+@compiled
+def _close_and_queue(world: World, ledger: Ledger, feedback: Feedback, run: int, step: int) -> int:
+    """Returns how many rounds are due, or −1 if the run cannot go on."""
+    reward = close_round(world, ledger, run, step)
+    return -1 if math.isinf(reward) else max(feedback.put(world.actions.chosen, world.actions.index, reward), 0)
 
 
 @compiled
