@@ -33,7 +33,7 @@ class Course:
         job = self.job
         for runs, environment in stretches(job.environment, job.key, self._runs, job.horizon, lambda: self.stopped):
             try:
-                require_pairing(job.policy, environment)
+                require_pairing(job, environment)
                 blank = environment.build_world()
                 if not isinstance(blank, World):
                     raise TypeError(f"build_world must return a World, not {type(blank).__name__}")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastens._runtime import Array, check
 from fastens.actions import ChangingActions, FiniteActions
-from fastens.environments import Environment, Source, instance_count
+from fastens.environments import Environment, Source, arm_labels, instance_count
 from fastens.policies import Entrant, PerArm, Policy
 from fastens.simulation._feedback import Feedback
 from fastens.simulation._records import require_trace_memory
@@ -52,6 +52,7 @@ class Job:
     delay: int = 0
     batch: int = 1
     trace: bool = False
+    learnt_arms: tuple[Any, ...] = ()  # the labels of a `PerArm` that starts warm
 
     @property
     def horizon(self) -> int:
@@ -87,13 +88,16 @@ def make_job(
     warm_start: bool = False,
 ) -> Job:
     entrant = _enter(policy, check.flag(warm_start, "warm_start"))
-    if isinstance(environment, Environment) or not callable(environment):
-        require_pairing(entrant, environment)
     if observe is not None and not callable(observe):
         raise TypeError(f"observe must be a function of a policy and an environment, not {observe!r:.60}")
     steps = checkpoints(record, check.integer(horizon, "horizon", high=2**53), count_runs(environment, runs))
     delay, batch = check.integer(delay, "delay", low=0, high=2**53), check.integer(batch, "batch", high=2**53)
-    job = Job(entrant, environment, steps, check.seed_key(seed), observe, delay, batch, check.flag(trace, "trace"))
+    arms = tuple(policy.arms) if warm_start and isinstance(policy, PerArm) else ()
+    job = Job(
+        entrant, environment, steps, check.seed_key(seed), observe, delay, batch, check.flag(trace, "trace"), arms
+    )
+    if isinstance(environment, Environment) or not callable(environment):
+        require_pairing(job, environment)
     job.require_feedback_memory(getattr(environment, "dim", entrant.dim), 1)
     if (width := job.trace_width(environment)) is not None:
         require_trace_memory(runs, job.horizon, width)
@@ -121,11 +125,11 @@ def count_runs(environment: object, runs: int | None) -> int:
     return int(runs)
 
 
-def require_pairing(policy: Entrant | PythonPolicy, environment: Any) -> None:
+def require_pairing(job: Job, environment: Any) -> None:
     """Refuse a policy that cannot play an environment, before anything compiles."""
     if not isinstance(environment, Environment):
         raise TypeError(f"environment must be, or return, one such as LinearBandit, not {type(environment).__name__}")
-    if isinstance(policy, PythonPolicy):
+    if isinstance(policy := job.policy, PythonPolicy):
         return
     if (policy.arms is not None) != (environment.actions is None):
         raise TypeError(
@@ -138,6 +142,10 @@ def require_pairing(policy: Entrant | PythonPolicy, environment: Any) -> None:
         policy.require_playable(environment.actions)
     elif policy.arms != environment.arms:
         raise ValueError(f"policy has {policy.arms} arms, but environment has {environment.arms}")
+    # Arms go by position. Frames of some libraries turn their labels into text.
+    learnt, shown = (list(map(str, labels)) for labels in (job.learnt_arms, arm_labels(environment) or ()))
+    if learnt != shown and sorted(learnt) == sorted(shown):
+        raise ValueError(f"the policy has learnt the arms {learnt}, but the environment has them in the order {shown}")
 
 
 def checkpoints(record: Record, horizon: int, runs: int) -> Array:

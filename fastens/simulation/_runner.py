@@ -63,7 +63,7 @@ class _Lanes:
         self._course, self._policy, self._template = course, policy, template
         self.agents: list[Any] = []
         self.worlds: list[World] = []
-        self._arguments: Any = ()
+        self._arguments: list[Any] = []
         self._fitted: object = None
         self._blank: World | None = None
 
@@ -80,10 +80,11 @@ class _Lanes:
         addresses = np.array([list(map(int, states)) for states in (self.agents, self.worlds, self._queues)], np.int64)
         offsets = addresses - addresses[:, :1]
         firsts = self.agents[0], self.worlds[0], self._queues[0]
-        self._arguments = *firsts, *offsets, self._template, chunk.blank, self._course.ledger, self._course.job.key
+        self._arguments = [*firsts, *offsets, self._template, chunk.blank, self._course.ledger, self._course.job.key]
 
     def play(self, runs: range, start: int, stop: int, control: Array) -> bool:
-        return play(*self._arguments, runs.start, runs.stop, start, stop, control)
+        arguments = [*self._arguments, runs.start, runs.stop, start, stop, control]
+        return play(*arguments)
 
 
 class _Runner:

@@ -144,6 +144,23 @@ def test_labels_become_arms_that_can_be_learnt(rng):
     assert reward[0, -200:].mean() > 0.95
 
 
+@pytest.mark.parametrize(("library", "build"), [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "table")])
+def test_frames_of_any_library_play_as_their_arrays(library, build):
+    frame, policy = getattr(pytest.importorskip(library), build), fe.PerArm(fe.EnsembleSampling(3), 3)
+    columns = {"a": [0.5, 2, -1], "b": [1, 0, 7], "c": [True, False, True]}
+    array, labels = np.array(list(columns.values())).T, ["y", "z", "x"]
+    for given, plain in (
+        (fe.DatasetBandit(frame(columns), frame(columns)), fe.DatasetBandit(array, array)),
+        (
+            fe.DatasetBandit.from_labels(frame(columns), frame({"y": labels})["y"]),
+            fe.DatasetBandit.from_labels(array, labels),
+        ),
+    ):
+        assert_array_equal(trace(policy, given, 30), trace(policy, plain, 30))
+    with pytest.raises(ValueError, match="no label in row 1"):
+        fe.DatasetBandit.from_labels(array, frame({"y": ["a", None, "b"]})["y"])
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [

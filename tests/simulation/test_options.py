@@ -123,6 +123,12 @@ def test_a_warm_start_continues_from_what_was_learnt(rng, per_arm):
         assert result.diagnostics["y"][-1, -1] == pytest.approx(by_hand.predict(probe))
 
 
+def test_a_warm_start_refuses_arms_in_another_order():
+    bandit = fe.DatasetBandit.from_labels(np.eye(3), ["b", "c", "a"])
+    with pytest.raises(ValueError, match=r"in the order \['a', 'b', 'c'\]"):
+        fe.simulate(fe.PerArm(ENSEMBLE(3), ["b", "c", "a"]), bandit, horizon=5, warm_start=True)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
