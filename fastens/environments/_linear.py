@@ -32,6 +32,7 @@ Likeness = tuple[bool, Hashable]  # whether each instance has rows of its own, a
 
 _SMALL_SET = 2**13  # entries
 _SHORT_SCANS = 2**20  # entries that a run scans in the time it takes to prepare a catalogue and a world
+_SCORES_AT_ONCE = 2**18
 _SURELY_IN_RANGE = 1e80  # a sum of squares
 _NO_CHANGES = np.zeros(0, np.int64)
 
@@ -189,8 +190,9 @@ class LinearBandit(Environment):
         """Values of ⟨x, θ*⟩ among which are the least and the greatest."""
         if self._rows is None:
             return np.array([extremes_of(self.actions, theta) for theta in self._theta.reshape(-1, self.dim)])
-        thetas = self._theta.reshape(*self._rows.shape[:-2], -1, self.dim)
-        scores = (self._rows @ thetas[..., turn, :, None] for turn in range(thetas.shape[-2]))
+        columns = self._theta.reshape(*self._rows.shape[:-2], -1, self.dim).swapaxes(-1, -2)
+        step = max(1, _SCORES_AT_ONCE // (self._rows.size // self.dim))
+        scores = (self._rows @ columns[..., first : first + step] for first in range(0, columns.shape[-1], step))
         return np.array([(part.min(), part.max()) for part in scores])
 
     def _world(self, first_run: int) -> World:

@@ -83,7 +83,7 @@ class _Lanes:
         self._arguments = [*firsts, *offsets, self._template, chunk.blank, self._course.ledger, self._course.job.key]
 
     def play(self, runs: range, start: int, stop: int, control: Array) -> bool:
-        arguments = [*self._arguments, runs.start, runs.stop, start, stop, control]
+        arguments: list[Any] = [*self._arguments, runs.start, runs.stop, start, stop, control]
         return play(*arguments)
 
 
