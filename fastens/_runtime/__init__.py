@@ -2,7 +2,7 @@
 
 from fastens._runtime import check
 from fastens._runtime._files import PathLike, write_atomically
-from fastens._runtime._jit import allocating, compiled, inlined, outlined, target_has
+from fastens._runtime._jit import allocating, compiled, fingerprint, inlined, outlined, target_has
 from fastens._runtime._locks import new_lock, uninterrupted
 from fastens._runtime._optional import require_extra
 from fastens._runtime._state import (
@@ -43,6 +43,7 @@ __all__ = [
     "compiled",
     "csv_text",
     "entry",
+    "fingerprint",
     "inlined",
     "memory",
     "new_lock",

@@ -13,7 +13,10 @@ _held: "dict[int, list[threading.RLock]]" = {}  # by each thread that is about t
 
 def new_lock() -> "threading.RLock":
     """A lock that a fork waits for, so that the child finds what it guards whole. Take it only by `with`."""
-    lock = threading.RLock()
+    return hold_during_fork(threading.RLock())
+
+
+def hold_during_fork(lock: "threading.RLock") -> "threading.RLock":
     with _registry:
         _locks.add(lock)
     return lock

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 import numpy as np
 from numba import from_dtype, types
 
-from fastens._runtime._state_type import NOT_WHOLE, Field, StateType, state_type
+from fastens._runtime._jit import NOT_WHOLE
+from fastens._runtime._state_type import Field, StateType, state_type
 from fastens._runtime.check import Array, require_memory
 
 Value = TypeVar("Value")

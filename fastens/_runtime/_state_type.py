@@ -1,7 +1,6 @@
 """How Numba sees a `State`: a bare pointer, with fields at fixed slots and compiled methods."""
 
 import functools
-import hashlib
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -11,10 +10,9 @@ from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing import templates
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
-from fastens._runtime._jit import call_template, is_own
+from fastens._runtime._jit import NamedType, call_template, is_own
 
 _WORD = ir.IntType(64)
-NOT_WHOLE = "field {} holds integers, as its first value did, and cannot take a fraction: start it as a float, like 0.0"
 
 
 class Field(NamedTuple):
@@ -28,20 +26,18 @@ class Field(NamedTuple):
     shared: bool
 
 
-class StateType(types.Type):
+class StateType(NamedType):
     def __init__(self, cls: type, fields: tuple[tuple[str, Field], ...]) -> None:
-        self.cls, self.fields, self._key = cls, dict(fields), (cls, fields)
+        self.cls, self.fields = cls, dict(fields)
         self.entries: dict[Any, list[tuple[tuple[Any, ...], Any]]] = {}
-        self.cacheable = is_own(cls) and all(getattr(f.type, "cacheable", True) for _, f in fields)
-        layout = repr([cls.__module__, *((name, str(f.type), f.shared) for name, f in fields)])
-        super().__init__(f"{cls.__name__}_{hashlib.sha256(layout.encode()).hexdigest()[:12]}")
+        nested = [field.type for _, field in fields if isinstance(field.type, StateType)]
+        self._editable = tuple(
+            dict.fromkeys([cls] * (not is_own(cls)) + [c for kind in nested for c in kind._editable])
+        )
+        super().__init__(cls.__name__, cls, fields)
 
-    @property
-    def key(self) -> Any:
-        return self._key
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"entries": {}}
+    def key_parts(self) -> Any:
+        return self.name, self._editable  # a user may change a constant between making a state and using it
 
 
 state_type: Any = functools.cache(StateType)

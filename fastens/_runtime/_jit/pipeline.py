@@ -1,71 +1,132 @@
-"""Optimise once, at the entry point.
+"""From a Python function to LLVM's IR, which is neither optimised with its callees nor assembled.
 
-Numba optimises and assembles every function, and again inside each of its callers. With calls eight deep that
-takes four times as long as lowering the callees to plain IR and optimising the whole.
+Numba would do both for every function, and again inside each of its callers.
 """
 
 from typing import Any
 
-import llvmlite.binding as llvm
-from numba.core import compiler, config
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler_lock import global_compiler_lock
+from numba.core import compiler, funcdesc, ir, ir_utils, itanium_mangler, lowering, types
+from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+from numba.core.typed_passes import IRLegalization, NoPythonSupportedFeatureValidation
 
-IS_USABLE = hasattr(JITCodeLibrary, "_optimize_final_module") and hasattr(llvm, "create_pass_builder")
+from fastens._runtime._jit.keys import is_own
+
+NOT_WHOLE = "field {} holds whole numbers, as its first value did: to store a fraction, start it as a float, like 0.0"
+_drafts: list["Draft"] = []
 
 
-class _Unassembled(JITCodeLibrary):
-    outlined = False
+class Draft:
+    """Stands in for Numba's code library, and collects what the lowering of one function gives it."""
+
+    def __init__(self, key: str) -> None:
+        self.key, self.codegen = key, cpu_target.target_context.codegen()
+        self.modules: list[Any] = []
+        self.libraries: dict[Any, None] = {}  # Numba's own, and those of users' @njit functions
+        self.callees: dict[str, Any] = {}
+        self.description: Any = None
+        self.environment: Any = None
+
+    def create_ir_module(self, name: str) -> Any:
+        return self.codegen._create_empty_module(name)
 
     def add_ir_module(self, module: Any) -> None:
-        for function in module.functions if self.outlined else ():
-            if not function.is_declaration and not function.linkage:
-                function.attributes.add("noinline")
-        super().add_ir_module(module)
+        self.modules.append(module)
 
-    def finalize(self) -> None:
-        self._finalized = True  # its callees are linked by the entry point: see `libraries`
+    def add_linking_library(self, library: Any) -> None:
+        self.libraries[library] = None
 
-
-class _Whole(JITCodeLibrary):
-    def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.linkage == llvm.Linkage.linkonce_odr and not function.name.startswith("NRT_"):
-                function.linkage = "internal"
-                # LLVM may now change how it is called, so a user's code must not link to it by its old name.
-                function.name += ".internal"
-        tuning = llvm.create_pipeline_tuning_options(speed_level=min(int(config.OPT), 2))
-        # The kernels are vectorised by hand, and most of their loops are too short to gain from unrolling.
-        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
-        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
-        builder.getModulePassManager().run(self._final_module, builder)
+    def mangle(self, name: str, *_types: Any, **_tags: Any) -> str:
+        """Numba's names count the functions compiled so far, and would clash with those from another process."""
+        return itanium_mangler.mangle(name, (), uid=self.key)
 
 
-def _library(kind: type, context: Any, name: str) -> Any:
-    library = kind(context.codegen(), name)
-    library.enable_object_caching()
-    return library
+def lower(function: Any, argument_types: tuple[Any, ...], key: str, *, inline: bool, allocates: bool) -> Draft:
+    # A flag that is not set here would be inherited from whichever caller is compiled first.
+    options = {"nopython": True, "fastmath": False, "error_model": "numpy", "forceinline": inline, "_nrt": allocates}
+    flags = cpu_target.options.parse_as_flags(compiler.Flags(), options)
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    _drafts.append(Draft(key))
+    try:
+        compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, pipeline_class=_Compiler)
+        return _drafts[-1]
+    finally:
+        _drafts.pop()
 
 
-class EntryCompiler(compiler.Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _library(_Whole, self.state.targetctx, function.__qualname__)
-        return super().compile_extra(function)
+def wrap(description: Any, key: str, *, allocates: bool) -> Draft:
+    """The function that Python calls: it unboxes the arguments, and releases the GIL."""
+    draft, context = Draft(key), cpu_target.target_context
+    context.refresh()
+    draft.description = description
+    draft.environment = lowering.Environment.from_fndesc(description)
+    context = context.subtarget(enable_nrt=allocates, fndesc=description, environment=draft.environment)
+    with context.push_code_library(draft):
+        context.create_cpython_wrapper(draft, description, draft.environment, None, release_gil=True)
+    draft.add_linking_library(rtsys.library)
+    return draft
 
 
-def lower(dispatcher: Any, argument_types: tuple[Any, ...], *, rarely: bool) -> Any:
-    """Compile a function to IR that only other compiled code can call."""
-    flags, target, function = compiler.Flags(), dispatcher.targetdescr, dispatcher.py_func
-    target.options.parse_as_flags(flags, dispatcher.targetoptions)
-    flags.no_compile = flags.no_cpython_wrapper = True
-    with global_compiler_lock:
-        library = _library(_Unassembled, target.target_context, function.__qualname__)
-        library.outlined = rarely
-        return compiler.compile_extra(
-            target.typing_context, target.target_context, function, argument_types, None, flags, {}, library
+class _Compiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        builder, passes = compiler.DefaultPassBuilder, PassManager("nopython")
+        passes.passes += builder.define_untyped_pipeline(self.state).passes
+        passes.passes += builder.define_typed_pipeline(self.state).passes
+        for last in (NoPythonSupportedFeatureValidation, IRLegalization, _Lowering):
+            passes.add_pass(last, last.name())
+        passes.finalize()
+        return [passes]
+
+
+@register_pass(mutates_CFG=False, analysis_only=True)
+class _Lowering(LoweringPass):
+    _name = "fastens_lowering"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        draft, typed = _drafts[-1], (state.func_ir, state.typemap, state.return_type, state.calltypes)
+        draft.description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
+            *typed, mangler=draft.mangle, inline=state.flags.forceinline, noalias=False, abi_tags=()
         )
+        kind = lowering.Lower if is_own(state.func_id.func) else _CheckedLower
+        with state.targetctx.push_code_library(draft):
+            lowerer = kind(state.targetctx, draft, draft.description, state.func_ir, metadata=state.metadata)
+            lowerer.lower()
+        draft.environment, state.cr = lowerer.env, draft
+        return False
 
 
-def libraries(result: Any) -> list[Any]:
-    """All that a caller of `result` must link."""
-    return [result.library, *dict.fromkeys(result.library._linking_libraries)]
+class _CheckedLower(lowering.Lower):
+    """For users' code. A field has the type of its first value, and Numba would silently round what is stored in it."""
+
+    def lower_inst(self, statement: Any) -> None:
+        if isinstance(statement, ir.SetAttr):
+            self._check(statement.target, statement.attr, statement.value)
+        elif isinstance(statement, ir.SetItem | ir.StaticSetItem):
+            source = ir_utils.guard(self.func_ir.get_definition, statement.target)
+            while getattr(source, "op", None) in ("getitem", "static_getitem"):
+                source = ir_utils.guard(self.func_ir.get_definition, source.value)
+            if getattr(source, "op", None) == "getattr":
+                self._check(source.value, source.attr, statement.value)
+        super().lower_inst(statement)
+
+    def _check(self, owner: Any, name: str, variable: Any) -> None:
+        if not hasattr(self.typeof(owner.name), "key_parts"):
+            return
+        field, given = self.typeof(owner.name).fields[name].type, self.typeof(variable.name)
+        held = getattr(field, "dtype", field)
+        if not isinstance(held, types.Integer | types.Boolean):
+            return
+        if isinstance(getattr(given, "dtype", None), types.Float):
+            raise TypeError(NOT_WHOLE.format(name))
+        if isinstance(given, types.Float):
+            builder, value = self.builder, self.loadvar(variable.name)
+            if held == types.boolean:
+                kept = builder.uitofp(self.context.cast(builder, value, given, held), value.type)
+            else:
+                kept = builder.call(builder.module.declare_intrinsic("llvm.floor", [value.type]), [value])
+            with builder.if_then(builder.fcmp_unordered("!=", kept, value), likely=False):
+                self.return_exception(TypeError, (NOT_WHOLE.format(name),), loc=self.loc)
