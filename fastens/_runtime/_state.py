@@ -14,6 +14,7 @@ import numpy as np
 from numba import from_dtype, types
 
 from fastens._runtime._jit import NOT_WHOLE
+from fastens._runtime._locks import uninterrupted
 from fastens._runtime._state_type import Field, StateType, state_type
 from fastens._runtime.check import Array, require_memory
 
@@ -111,9 +112,12 @@ class State:
                 if _type_of(name, value) is not kind:
                     raise TypeError(f"{name} must keep its type, {kind}")
                 location = _locate(value)
-                # No call lies between these lines, so Ctrl-C cannot part the address from what keeps it alive.
-                self._words[..., slot : slot + len(location)] = location
-                self._links[name] = value
+
+                def point() -> None:
+                    self._words[..., slot : slot + len(location)] = location
+                    self._links[name] = value
+
+                uninterrupted(point)  # or Ctrl-C could part the address from what keeps it alive
             elif kind is REAL:
                 self._reals()[..., slot] = value
             elif kind is INTEGER:

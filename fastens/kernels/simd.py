@@ -19,8 +19,6 @@ def padded(length: int, multiple: int = LANES) -> int:
 
 
 class Vector(types.Type):
-    cacheable = True
-
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"{dtype}x{count}")

@@ -1,6 +1,10 @@
+import os
+import pickle
 import shutil
+import sys
 from pathlib import Path
 
+import numba
 import pytest
 
 import fastens as fe
@@ -9,6 +13,7 @@ ARGMAX = """
 import numpy as np, fastens as fe
 print(fe.kernels.argmax(np.array([[1, 2], [5, 1], [0, 3]], "{}"), np.array([1.0, 1.0])))
 """
+pytestmark = pytest.mark.slow
 DOUBLE = ARGMAX.format("f8")
 COUNT_COMPILATIONS = """
 import numba.core.event
@@ -52,13 +57,28 @@ print(len(recorder.buffer))
 
 def test_a_damaged_cache_is_rebuilt(python, tmp_path):
     assert "compiling" in python.run(DOUBLE, NUMBA_CACHE_DIR=tmp_path)[1]
-    (entry,) = tmp_path.glob("fastens/*/*")
-    whole = entry.read_bytes()
-    for damaged in (whole[: len(whole) // 2], b"", whole[:500] + bytes(100) + whole[600:]):
-        entry.write_bytes(damaged)
+    files = sorted(tmp_path.glob("fastens/*/*"))
+    wholes = [file.read_bytes() for file in files]
+    for turn in range(2):
+        for number, (file, whole) in enumerate(zip(files, wholes, strict=True)):
+            anothers = wholes[number - 1]
+            damages = whole[: len(whole) // 2], b"", whole[:500] + bytes(100) + whole[600:], anothers
+            file.write_bytes(damages[(number + 2 * turn) % 4])
         out, err = python.run(DOUBLE, NUMBA_CACHE_DIR=tmp_path)
         assert (out, "compiling" in err) == ("1", True)
     assert python.run(DOUBLE, NUMBA_CACHE_DIR=tmp_path) == ("1", "")
+
+
+def test_a_full_cache_drops_what_has_gone_unused_for_longest(python, tmp_path):
+    for digit in "0123456789abcdef":
+        (tmp_path / "fastens" / digit).mkdir(parents=True)
+        for age in range(3):
+            with open(tmp_path / "fastens" / digit / f"old{age}", "wb") as file:
+                file.truncate(15 * 2**20)
+            os.utime(file.name, (1e9 - age, 1e9 - age))
+    python.run(DOUBLE, NUMBA_CACHE_DIR=tmp_path)
+    (entry,) = tmp_path.glob("fastens/*/*.entry")
+    assert sorted(file.name for file in entry.parent.glob("old*")) == ["old0", "old1"]
 
 
 def test_processes_that_race_on_a_cold_cache_do_not_cross_entries(python, tmp_path):
@@ -84,13 +104,97 @@ def test_an_edit_to_a_callee_in_another_file_is_noticed(python, install, tmp_pat
     assert python.run(DOUBLE, **install)[0] == "0"
 
 
-def test_it_works_without_numbas_private_api(python):
+def test_it_runs_from_a_zip_and_notices_a_new_one(python, install, tmp_path):
+    (tmp_path / "empty").mkdir()
+    products = tmp_path / "fastens" / "kernels" / "products.py"
+    for expected in ("1", "0"):
+        archive = shutil.make_archive(tmp_path / "package", "zip", tmp_path, "fastens")
+        code = DOUBLE + "assert '.zip' in fe.__file__"
+        assert python.run(code, **install | {"cwd": tmp_path / "empty"}, PYTHONPATH=archive)[0] == expected
+        products.write_text(products.read_text("utf-8").replace("totals(a, b, c, d)", "totals(b, a, c, d)"), "utf-8")
+
+
+OWN_STATE = """
+import numba, numba.core.event, numpy as np
+from fastens._runtime import State, compiled, outlined
+recorder = numba.core.event.RecordingListener()
+numba.core.event.register("numba:run_pass", recorder)
+STEP = {}
+
+class Counter(State):
+    @outlined
+    def advance(self):
+        self.count += STEP
+        return self.count
+
+    @compiled
+    def show(self, out):
+        out[:] = self.history
+        print(self.advance())
+
+state = Counter(count=1.0, history=np.ones(3))
+"""
+CALLERS = """
+@numba.njit(cache=True)
+def inner(state):
+    return state.advance()
+
+@numba.njit(cache=True)
+def outer(state):
+    return inner(state)
+
+print(outer(state), len(recorder.buffer) > 0)
+"""
+
+
+def test_a_users_class_is_cached_until_it_is_edited(python, tmp_path):
+    code = OWN_STATE + "state.show(np.zeros(3)); print(len(recorder.buffer) > 0)"
+    outputs = [python.run(code.format(step), NUMBA_CACHE_DIR=tmp_path)[0].split() for step in (2, 2, 3)]
+    assert outputs == [["3.0", "True"], ["3.0", "False"], ["4.0", "True"]]
+
+
+def test_a_users_cached_function_follows_the_code_of_a_state(python, tmp_path):
+    """The script stays as it is, as it would over an upgrade, so Numba alone would see no change."""
+    (tmp_path / "script.py").write_text(OWN_STATE.format("float(__import__('os').environ['STEP'])") + CALLERS)
+    code = f"import sys; sys.path.append({str(tmp_path)!r}); import script"
+    outputs = [python.run(code, NUMBA_CACHE_DIR=tmp_path, STEP=step)[0] for step in (2, 2, 3, 2)]
+    assert outputs == ["3.0 True", "3.0 False", "4.0 True", "3.0 False"]
+
+
+def test_a_users_cache_that_names_classes_of_the_first_release_is_dropped(python, tmp_path):
+    (tmp_path / "script.py").write_text(OWN_STATE.format(2) + CALLERS)
+    code = f"import sys; sys.path.append({str(tmp_path)!r}); import script"
+    python.run(code, NUMBA_CACHE_DIR=tmp_path)
+    (index,) = tmp_path.rglob("*outer*.nbi")
+    index.write_bytes(pickle.dumps(numba.__version__) + b"cfastens._state_type\nStateType\n.")
+    assert python.run(code, NUMBA_CACHE_DIR=tmp_path)[0] == "3.0 True"
+
+
+def test_it_works_when_numba_is_switched_off(python, tmp_path):
+    code = OWN_STATE.format(2) + DOUBLE + "print(numba.njit(lambda state: state.advance())(state))"
+    assert python.run(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1)[0].split() == ["1", "3.0"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
+def test_ctrl_c_during_compiling_and_loading_leaves_everything_usable(python, tmp_path):
     code = """
-    import sys
-    sys.modules["fastens._runtime._jit.pipeline"] = None
-    import numpy as np, fastens as fe
-    policy = fe.Greedy(1, regularization=1)
-    policy.update(np.ones(1), 4.0)
-    print(fe._runtime._jit._HAS_PRIVATE_API, round(policy.theta[0], 9), fe.kernels.argmax(np.eye(3), np.arange(3.0)))
+    import signal, threading, numpy as np, fastens as fe
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    rng, interrupts = np.random.default_rng(0), 0
+    def best(dtype):
+        return fe.kernels.argmax(np.array([[1, 2], [5, 1], [0, 3]], dtype), np.array([1.0, 1.0]))
+    for dtype in ("f8", "f4"):
+        for _ in range(30):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 2e-3))
+                best(dtype)
+                while True:
+                    pass
+            except KeyboardInterrupt:
+                interrupts += 1
+    thread = threading.Thread(target=lambda: print(best("f8"), best("f4"), best("i4"), interrupts))
+    thread.start(), thread.join()
+    assert signal.getsignal(signal.SIGALRM) is signal.default_int_handler
     """
-    assert python.run(code)[0] == "False 2.0 2"
+    for _ in ("compiling", "loading"):
+        assert python.run(code, NUMBA_CACHE_DIR=tmp_path)[0] == "1 1 1 60"
