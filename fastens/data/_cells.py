@@ -52,12 +52,16 @@ def spread(cells: Sequence[T]) -> Sequence[T]:
     return cells[:: len(cells) // _SAMPLE + 1]
 
 
-def find_decimal(columns: Iterable[Sequence[str]], delimiter: str | None) -> str | None:
+def find_decimal(columns: Sequence[Sequence[str]], delimiter: str | None) -> str | None:
     """The mark that more of the columns' distinct cells need. None if cells such as 1,234 would be left in doubt."""
-    numeric = [cells for cells in columns if 2 * sum(map(is_number, cells[:_SAMPLE])) >= len(cells[:_SAMPLE])]
-    if delimiter != ";" and not any("," in cell and is_number(cell) for cells in numeric for cell in cells):
+
+    def numeric(cells: Sequence[str]) -> bool:
+        return 2 * sum(map(is_number, cells[:_SAMPLE])) >= len(cells[:_SAMPLE])
+
+    commas = (cells for cells in columns if any(is_number(cell) for cell in cells if "," in cell))
+    if delimiter != ";" and not any(map(numeric, commas)):
         return "."
-    sample = [cell for cells in numeric for cell in cells[:_SAMPLE]]
+    sample = [cell for cells in filter(numeric, columns) for cell in cells[:_SAMPLE]]
     votes = sum((number(cell, ",") is None) - (number(cell, ".") is None) for cell in sample)
     return "," if votes < 0 else "." if votes else None
 

@@ -24,6 +24,7 @@ from fastens.data._layout import SAMPLE, Row
 from fastens.features import is_missing
 
 _GAPS = sorted({spelling for mark in MISSING_NUMBER for spelling in (mark, mark.upper(), mark.title())} | {"NaN"})
+_TELLING_CELLS = 20  # text that these miss costs a second reading
 
 
 class _Stream(io.RawIOBase):
@@ -70,7 +71,7 @@ class Delimited:
         self.samples = [list(dict.fromkeys(column)) for column in zip(*(cells for _, cells in sample), strict=False)]
         self.decimal = decimal or find_decimal(self.samples, self.delimiter) or "."
         self._regular = not skip_footer and self.delimiter.isascii() and len(sample) > SAMPLE // 2
-        texts = [j for j, cells in enumerate(self.samples) if any(map(is_word, cells))]
+        texts = [j for j, cells in enumerate(self.samples) if any(map(is_word, cells[:_TELLING_CELLS]))]
         self.columns = self._read_all(texts)
         self.read_as_text(
             [j for j, cells in enumerate(self.columns) if cells.dtype.kind not in "if" and j not in texts]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastens.data._bytes import Content
 from fastens.data._delimited import Delimited
-from fastens.data._typed import Field, arrow_fields, numpy_fields, sheet_as_csv
+from fastens.data._typed import Field, arrow_fields, json_fields, numpy_fields, sheet_as_csv
 
 _ARROW_FORMATS = {"Parquet": rb"(?s)PAR1.*[\0\x15]", "Feather": rb"ARROW1\0"}
 _FOREIGN_BYTES = {
@@ -45,7 +45,7 @@ def read_source(path: Path, notes: list[str], *, encoding: str | None, array: st
                 return Source(arrow_fields(file.read(), kind))
         if "xl/workbook.xml" in content.members:
             layout |= {"delimiter": ",", "decimal": layout["decimal"] or "."}
-            sheet, padded = sheet_as_csv(file, array, layout["decimal"], notes)
+            sheet, padded = sheet_as_csv(file, array, layout["decimal"])
             return _from_text(Delimited(lambda: contextlib.closing(io.StringIO(sheet, None)), notes, **layout), padded)
     _refuse(_FOREIGN_BYTES, head)
     codec = encoding or content.encoding()
@@ -57,9 +57,9 @@ def read_source(path: Path, notes: list[str], *, encoding: str | None, array: st
         notes.append("read as Windows-1252")
     if layout["delimiter"] is None:
         _refuse(_FOREIGN_TEXT, start)
-        if re.match(r'\s*\{\s*"[^"]*"\s*:', start):
+        if re.match(r'((```|//|#).*\n)*\s*\{\s*"[^"]*"\s*:', start):
             with content.text(codec) as text:
-                return Source(arrow_fields(text.read().encode(), "JSON Lines"))
+                return Source(json_fields(text))
     return _from_text(Delimited(partial(content.text, codec), notes, **layout), set())
 
 

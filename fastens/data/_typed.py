@@ -2,8 +2,10 @@
 
 import csv
 import io
+import json
 import re
 import warnings
+from collections.abc import Iterable
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -53,46 +55,52 @@ def numpy_fields(file: IO[bytes], choice: str | None) -> list[Field]:
 
 def arrow_fields(content: bytes, kind: str) -> list[Field]:
     require_extra("pandas", "data")
-    buffer = require_extra("pyarrow", "data").py_buffer(content)
+    arrow, dataset = require_extra("pyarrow", "data"), require_extra("pyarrow.dataset", "data")
     with reading_as(kind):
-        if kind == "JSON Lines":
-            table = require_extra("pyarrow.json", "data").read_json(io.BytesIO(content)).flatten()
-        else:
-            dataset = require_extra("pyarrow.dataset", "data")
-            file = (dataset.ParquetFileFormat() if kind == "Parquet" else dataset.IpcFileFormat()).make_fragment(buffer)
-            require_memory(16 * file.count_rows() * len(file.physical_schema), "the table")
-            table = file.to_table(use_threads=False)
-        frame = table.to_pandas()
+        reader = dataset.ParquetFileFormat() if kind == "Parquet" else dataset.IpcFileFormat()
+        file = reader.make_fragment(arrow.py_buffer(content))
+        require_memory(16 * file.count_rows() * len(file.physical_schema), "the table")
+        frame = file.to_table(use_threads=False).to_pandas()
         frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
     return [field for name, series in frame.items() for field in _series_fields(str(name), series)]
+
+
+def json_fields(lines: Iterable[str]) -> list[Field]:
+    records = []
+    for number, line in enumerate(lines, 1):
+        try:
+            records += [{**json.loads(line)}] if line.strip() else []
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ValueError(f"line {number} is not an object of JSON Lines: {getattr(error, 'msg', error)}") from None
+    require_memory(16 * len(records) * len(set().union(*records)), "the table")
+    frame = require_extra("pandas", "data").json_normalize(records)
+    return [field for name, series in frame.items() for field in _series_fields(name, series)]
 
 
 def _series_fields(name: str, series: Any) -> list[Field]:
     if series.dtype.kind in "biuf":
         return [Field(name, series.to_numpy(float, na_value=np.nan) if series.hasnans else series.to_numpy())]
-    first = next(iter(series.dropna()[:1].tolist()), None)
-    if isinstance(first, np.ndarray):  # embeddings
+    kinds = set(map(type, series.dropna().tolist()))
+    if kinds and kinds <= {np.ndarray, list}:  # embeddings
         if series.hasnans or series.map(len).nunique() > 1:
             raise ValueError(f"column {name!r} holds lists of different lengths")
-        return _fields(name, np.array([cell.tolist() for cell in series]))
-    return [Field(name, np.where(series.isna(), "", series.astype(str).to_numpy(object)), isinstance(first, str))]
+        return _fields(name, np.array([np.asarray(cell).tolist() for cell in series]))
+    return [Field(name, np.where(series.isna(), "", series.astype(str).to_numpy(object)), kinds == {str})]
 
 
-def sheet_as_csv(file: IO[bytes], choice: str | None, decimal: str, notes: list[str]) -> tuple[str, set[int]]:
+def sheet_as_csv(file: IO[bytes], choice: str | None, decimal: str) -> tuple[str, set[int]]:
     """A sheet is laid out as freely as text. Also gives the columns in which text such as 007 is no number."""
-    with reading_as("an Excel workbook (save it as CSV instead)"), warnings.catch_warnings(action="ignore"):
+    with reading_as("one table from Excel (or save it as CSV)"), warnings.catch_warnings(action="ignore"):
         book = require_extra("openpyxl", "data").load_workbook(file, read_only=True, data_only=True)
-        sheets = {sheet.title: sheet for sheet in book.worksheets if sheet.sheet_state == "visible"}
-        if choice is not None and choice not in sheets:
-            raise ValueError(f"its sheets are {listing(sheets)}; choose one with --array")
-        sheet = sheets[choice] if choice else next(iter(sheets.values()))
-        sheet.reset_dimensions()  # some programs write them wrongly
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs write them wrongly
+        used = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible" and any(sheet.values)]
+        if choice not in book.sheetnames and (choice is not None or len(used) > 1):
+            raise ValueError(f"its sheets are {listing(used)}; choose one with --array")
         rows, width = [], 0
-        for row in sheet.values:
+        for row in book[choice or used[0]].values if choice or used else ():
             rows.append(row)
             require_memory(64 * len(rows) * (width := max(width, len(row))), "the sheet")
-    if len(sheets) > 1:
-        notes.append(f"sheet {sheet.title!r} of {len(sheets)}")
     texts = ((j, cell) for row in rows for j, cell in enumerate(row) if isinstance(cell, str))
     padded = {j for j, cell in texts if re.fullmatch(r"0\d+", cell)}
     writer = csv.writer(text := io.StringIO())

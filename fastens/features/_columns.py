@@ -13,7 +13,7 @@ import numpy as np
 from fastens._runtime import Array, check
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
-_NUMBERS = (numbers.Real, np.bool_, decimal.Decimal)
+_NUMBERS = (float, int, numbers.Real, np.bool_, decimal.Decimal)
 
 
 def tidy(cell: str) -> str:
@@ -134,4 +134,4 @@ def _objects(cells: list[Any]) -> Array:
 
 
 def _series_cells(series: Any) -> Array:
-    return series.to_numpy() if series.dtype.is_numeric() and not series.null_count() else _objects(series.to_list())
+    return series.to_numpy() if series.dtype.is_numeric() else _objects(series.to_list())

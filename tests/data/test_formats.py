@@ -64,13 +64,18 @@ def test_sheets(file):
         book.active.append(row)
     for row in [["c"], [0.125]]:
         (book["more"] if "more" in book else book.create_sheet("more")).append(row)
+    book.create_sheet("empty")
     path = file(written(book.save))
     with pytest.raises(ValueError, match="line 6, column 'a'"):
+        read_table(path, array="Sheet")
+    assert read_table(path, array="more", decimal=",").to_dict("list") == {"c": [0.125]}
+    with pytest.raises(ValueError, match="'Sheet', 'more'; choose"):
         read_table(path)
-    table = read_table(path, array="more", decimal=",")
-    assert (table.to_dict("list"), table.attrs["notes"]) == ({"c": [0.125]}, ["sheet 'more' of 2"])
-    with pytest.raises(ValueError, match="'Sheet', 'more'"):
-        read_table(path, array="less")
+
+
+def test_json_lines_as_python_writes_them(file):
+    table = read_table(file('{"x": NaN, "u": {"age": 3}, "v": [1, 2]}\n\n{"v": [3, 4], "x": 0.1, "u": {"age": "NA"}}'))
+    assert table.fillna(-1).to_dict("list") == {"x": [-1, 0.1], "u.age": [3, -1], "v_0": [1, 3], "v_1": [2, 4]}
 
 
 def test_a_zip_of_several_files(file):
@@ -87,7 +92,8 @@ def test_a_zip_of_several_files(file):
         ("# made by hand\n2 qid:1 1:3 2:10\n", "libsvm"),
         ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 3\n", "Matrix Market"),
         ('[{"a": 1}, {"a": 2}]', "JSON document"),
-        ('{"a": 1}\n{"a": \n', "JSON Lines"),
+        ('{"a": 1}\n{"a": \n', "line 2 is not an object of JSON Lines"),
+        ('// rows\n{"a": 1, "b": 2}\n', "line 1 is not an object of JSON Lines"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", r"\.xls "),
         (zipped(zipfile.ZIP_STORED, mimetype="application/vnd.oasis.opendocument.spreadsheet"), "OpenDocument"),
         (b"ARROW1\0\0", "Feather"),

@@ -90,6 +90,36 @@ def test_a_damaged_binary_file(path, save, position, byte):
     check(path, content)
 
 
+@settings(fuzz, max_examples=fuzz.max_examples // 4)
+@given(st.lists(st.lists(st.sampled_from(CELLS), max_size=4), max_size=3), st.sampled_from(",;\t "))
+def test_long_text_is_read_as_row_by_row(path, tail, mark):
+    """Skipping a footer takes the path that checks each row."""
+    text = "\n".join(map(mark.join, [["k", "n", "x"], *[["a", "1", "0.5"]] * 250, *tail, ["b", "2", "3"]]))
+    outcomes = []
+    for footer in range(2):
+        path.write_text(text + "\nend" * footer)
+        try:
+            outcomes.append(read_table(path, skip_footer=footer).to_csv())
+        except ValueError as error:
+            outcomes.append(str(error))
+    assert outcomes[0] == outcomes[1]
+
+
+@settings(fuzz, max_examples=fuzz.max_examples // 2)
+@given(
+    st.sampled_from(["excel", "feather", "json", "gzip", "bz2", "xz", "zip"]), st.integers(0, 9999), st.integers(0, 255)
+)
+def test_a_damaged_file_of_another_format(path, kind, position, byte):
+    buffer, frame = io.BytesIO(), pd.DataFrame({"a": ["x", "y", "x"], "b": [1, 2, 4], "c": [0.5, 1, 2]})
+    if kind in ("excel", "feather", "json"):
+        getattr(frame, f"to_{kind}")(buffer, **{"orient": "records", "lines": True} if kind == "json" else {})
+    else:
+        frame.to_csv(buffer, compression=kind)
+    content = bytearray(buffer.getvalue())
+    content[position % len(content)] = byte
+    check(path, content)
+
+
 numbers = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-9999, 9999).map(lambda n: n / 1000)
 
 
