@@ -3,6 +3,7 @@
 from typing import Any
 
 from fastens._runtime import PathLike
+from fastens.actions import catalogue_from_contents
 from fastens.experiments._compare import Comparison
 from fastens.features import coding_from_header, kernel_from_contents
 from fastens.policies import build_policy, per_arm_from_header
@@ -25,6 +26,8 @@ def load(path: PathLike) -> Any:
                 return Result._from_contents(header, arrays)
             case "comparison":
                 return Comparison._from_contents(header, arrays)
+            case "catalogue":
+                return catalogue_from_contents(header, arrays)
             case "coding":
                 return coding_from_header(header["coding"])
             case "kernel-features":

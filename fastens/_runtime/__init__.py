@@ -3,6 +3,7 @@
 from fastens._runtime import check
 from fastens._runtime._files import PathLike, write_atomically
 from fastens._runtime._jit import allocating, compiled, fingerprint, inlined, outlined, target_has
+from fastens._runtime._jit.address import call_kernel, kernel_address
 from fastens._runtime._locks import new_lock, uninterrupted
 from fastens._runtime._optional import require_extra
 from fastens._runtime._state import (
@@ -39,12 +40,14 @@ __all__ = [
     "allocating",
     "borrow",
     "call_address",
+    "call_kernel",
     "check",
     "compiled",
     "csv_text",
     "entry",
     "fingerprint",
     "inlined",
+    "kernel_address",
     "memory",
     "new_lock",
     "outlined",

@@ -15,11 +15,12 @@ from fastens.actions._base import (
 )
 from fastens.actions._changing import ChangingActions, Supply, one_set_per_run, supply_of
 from fastens.actions._convex import Ball, Box, Ellipsoid, Simplex
-from fastens.actions._finite import FiniteActions, vote
+from fastens.actions._finite import FiniteActions, catalogue_from_contents
 from fastens.actions._oracle import OracleActions
 from fastens.actions._polytope import Polytope
 from fastens.actions._request import Indices, Request
 from fastens.actions._serve import choose, serve, visit
+from fastens.actions._vote import vote
 from fastens.actions.search._filter import CHUNK, NO_MASK
 from fastens.actions.search._leaders import Leaders
 from fastens.actions.search._search import Search
@@ -42,6 +43,7 @@ __all__ = [
     "Search",
     "Simplex",
     "Supply",
+    "catalogue_from_contents",
     "choose",
     "chooser_of",
     "extremes_of",

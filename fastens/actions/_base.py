@@ -14,7 +14,7 @@ class Chooser(State):
     """The compiled side of an action set, used by one caller at a time.
 
     `ask(theta, key)` poses a query, whose ties `key` breaks (0: not at random), and `answer()` sets `index`
-    and `chosen`. Between the two, choosers that call `advance` in turn share one pass over a catalogue.
+    and `chosen`.
     """
 
     index: int
@@ -24,22 +24,12 @@ class Chooser(State):
         super().__init__(index=0, chosen=np.zeros(padded(dim)), **fields)
 
     @inlined
-    def advance(self, partner: Any) -> bool:
-        """Do a part of the work for this chooser and another on the same set. True if any is left."""
-        return False
-
-    @inlined
     def answer(self) -> None:
         """Nothing is left to do where `ask` finds the maximiser at once."""
 
     @inlined
     def answer_group(self, offsets: Array) -> None:
         """`answer` for the choosers of one set that lie these many bytes on, which may share passes over it."""
-        busy = offsets.size > 1
-        while busy:
-            busy = False
-            for i in range(1, offsets.size, 2):
-                busy |= sibling(self, offsets[i - 1]).advance(sibling(self, offsets[i]))
         for i in range(offsets.size):
             sibling(self, offsets[i]).answer()
 
@@ -60,9 +50,9 @@ class Queries(State):
     greatest: int
     query: Array
 
-    def __init__(self, vectors: Array, exponents: tuple[int, int] = (-2000, 2000)) -> None:
+    def __init__(self, vectors: Array) -> None:
         query = np.zeros(padded(vectors.shape[1]))
-        super().__init__(vectors=shared(vectors), least=exponents[0], greatest=exponents[1], query=query)
+        super().__init__(vectors=shared(vectors), least=-2000, greatest=2000, query=query)
 
     @inlined
     def ask(self, chooser: Any, number: int) -> None:

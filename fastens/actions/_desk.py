@@ -8,7 +8,7 @@ import numpy as np
 from fastens._runtime import LIMIT, Array, State, borrow, compiled, inlined, memory, rows, shared, sibling, stack
 from fastens.actions._base import Queries
 from fastens.actions.search._filter import NO_INDICES, fill_table
-from fastens.actions.search._search import Search
+from fastens.actions.search._search import Search, Snapshot
 from fastens.kernels.products import copy_vector, is_within
 
 BAD_MASK, BAD_CANDIDATE, BAD_EXCLUSION, TOO_FEW, BAD_ROW = range(1, 6)
@@ -43,6 +43,7 @@ class Desk(State):
     """One caller at a time opens a batch here, and has it answered."""
 
     search: Search  # the first of a stack
+    helper: Search
     offsets: Array  # of each search of the stack, in bytes
     queries: Queries
     count: int
@@ -55,12 +56,18 @@ class Desk(State):
     faulty: int  # the request that `open` refused,
     culprit: int  # and the index or number at fault
 
-    def __init__(self, search: Search, group: int, exponents: tuple[int, int]) -> None:
-        dim = search.scan.rows.doubles.shape[1]
+    def __init__(self, search: Search, group: int, helper: Search | None, helpers: int) -> None:
+        dim, searches = search.scan.rows.doubles.shape[1], stack(search, group)
+        first, offsets = rows(searches, 0), np.arange(group, dtype=np.int64) * memory(search).nbytes
+        first_helper = first if helper is None else rows(stack(helper, helpers), 0)
+        if helper is not None:
+            searches.to_helpers = int(first_helper) - int(first) - offsets
+            searches.helpers = np.arange(helpers, dtype=np.int64) * memory(helper).nbytes
         super().__init__(
-            search=shared(rows(stack(search, group), 0)),
-            offsets=np.arange(group, dtype=np.int64) * memory(search).nbytes,
-            queries=Queries(np.zeros((0, dim)), exponents),
+            search=shared(first),
+            helper=shared(first_helper),
+            offsets=offsets,
+            queries=Queries(np.zeros((0, dim))),
             masks=shared(np.zeros((0, 0), np.bool_)),
             candidates=_Lists(),
             exclude=_Lists(),
@@ -68,6 +75,16 @@ class Desk(State):
             singles=shared(np.zeros((0, 0, dim), np.float32)),
             **dict.fromkeys(("count", "listed", "faulty", "culprit"), 0),
         )
+
+    @compiled
+    def attach(self, snapshot: Snapshot, first: int, last: int) -> None:
+        """Search rows `first` to `last` of this snapshot from now on."""
+        self.lay_out(self.doubles[:0], self.singles[:0])
+        self.queries.least, self.queries.greatest = snapshot.least, snapshot.greatest
+        for i in range(self.offsets.size):
+            search = sibling(self.search, self.offsets[i])
+            search.attach(snapshot)
+            search.first, search.last = first, last
 
     @compiled
     def lay_out(self, doubles: Array, singles: Array) -> None:
@@ -194,12 +211,12 @@ def visit_batch(asker: Any, desk: Desk) -> None:
 
 @compiled
 def choose_one(asker: Any, desk: Desk, features: Array) -> int:
-    """The choice among all rows of the catalogue, or else of `features`; −1 if they are none or not sound."""
+    """The choice among all rows of `features`, or of the catalogue if it is empty; −1 if they are none or not sound."""
+    if len(features):
+        desk.search.point_at(features)
     search = desk._bare()
-    if search.token == 0:
-        search.point_at(features)
-        if not desk._has_sound_rows():
-            return -1
+    if len(features) and not desk._has_sound_rows():
+        return -1
     if search.count() == search.scan.leaders.filter.discarded:
         return -1
     asker.ask(search, 0)

@@ -103,9 +103,12 @@ def _is_nested(given: Any) -> bool:
     return isinstance(first, Sized) and not isinstance(first, str) and getattr(first, "ndim", 1) > 0
 
 
-def as_indices(given: Any, name: str) -> Array:
-    """One index or a list of them, as a new int64 vector."""
-    return _indices([given] if isinstance(given, int | np.integer) else given, name, 1)
+def checked_indices(given: Any, count: int) -> Array:
+    """One index of a set of `count` rows, or a list of them, as a new int64 vector."""
+    indices = _indices([given] if isinstance(given, int | np.integer) else given, "indices", 1)
+    if (outside := indices[(indices < 0) | (indices >= count)]).size:
+        raise ValueError(f"indices has the index {outside[0]}, but indices run from 0 to {count - 1}")
+    return indices
 
 
 def _indices(given: Any, name: str, most_axes: int) -> Array:

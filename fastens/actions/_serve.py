@@ -1,22 +1,23 @@
 """Serving requests from a catalogue, from plain rows, or from a number of rows that have no features."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from fastens._runtime import C_MATRIX, INTEGER, LIMIT, Array, State, check, entry
+from fastens._runtime import ANY_VECTOR, C_MATRIX, INTEGER, LIMIT, Array, State, check
 from fastens.actions import _desk
 from fastens.actions._base import ActionSet
 from fastens.actions._desk import Desk
 from fastens.actions._request import Lists, Request
 from fastens.actions.search._filter import NO_INDICES
-from fastens.actions.search._search import ROOM, Search
+from fastens.actions.search._search import ROOM, Search, Snapshot, empty_snapshot
 
-_INDICES = types.Array(INTEGER, 1, "C")
-_SLATES, _SCORES = types.Array(INTEGER, 2, "C"), types.Array(types.float64, 2, "C")
-_OPENING = (INTEGER, INTEGER, types.Array(types.boolean, 2, "C", readonly=True), INTEGER, *[_INDICES] * 5)
+INDICES = types.Array(INTEGER, 1, "C")
+_ROOM = tuple(types.Array(kind, 2, "C") for kind in (INTEGER, types.float64, INTEGER))
+_OPENING = (INTEGER, INTEGER, types.Array(types.boolean, 2, "C", readonly=True), INTEGER, *[INDICES] * 5)
 _SETS = tuple(types.Array(kind, 3, "C", readonly=True) for kind in (types.float64, types.float32))
 _NO_LISTS = Lists(NO_INDICES, NO_INDICES)
 _NO_ROOM = np.zeros((0, 0)), np.zeros((0, 0), np.int64)
@@ -27,23 +28,33 @@ _NO_DOUBLES, _NO_SINGLES = np.zeros((0, 0, 0)), np.zeros((0, 0, 0), np.float32)
 class Clerk:
     """A desk with the compiled calls bound to it. Between calls it waits in the list `idle`."""
 
-    def __init__(self, search: Search, group: int, exponents: tuple[int, int], idle: list["Clerk"]) -> None:
-        self.desk = Desk(search, group, exponents)
-        self.address, self.kind, self.group, self.idle = int(self.desk), self.desk._numba_type_, group, idle
+    def __init__(
+        self, search: Search, group: int, idle: list["Clerk"], helper: Search | None = None, helpers: int = 0
+    ) -> None:
+        self.desk = Desk(search, group, helper, helpers)
+        self.address, self.group, self.idle, self.token = int(self.desk), group, idle, 0
+
+    def attach(self, snapshot: Snapshot, token: int, first: int, last: int) -> None:
+        _code(Desk.attach)(self.address, int(snapshot), first, last)
+        self.token = token
+
+    def argmax(self, query: Array) -> int:
+        return _code(Desk.argmax)(self.address, query)
 
     def open(self, request: Request, features: Array | None = None) -> Array:
         """Check the values of a request. The result must be kept for as long as it is served."""
         candidates, exclude = request.candidates or _NO_LISTS, request.exclude or _NO_LISTS
         size = 2 * (candidates.indices.size + exclude.indices.size)
         check.require_memory(8 * size, "the request")
-        tables = np.empty(size, np.int64)
+        tables = np.empty(size, np.int64) if size else NO_INDICES
         if features is not None:
             sets = features if features.ndim == 3 else features[None]
             pair = (sets, _NO_SINGLES) if sets.itemsize == 8 else (_NO_DOUBLES, sets)
-            entry(self.desk, Desk.lay_out, *_SETS)(*pair)
+            _code(Desk.lay_out)(self.address, *pair)
         least, listed = request.k if request.pad is None else 0, request.candidates is not None
-        opening = entry(self.desk, Desk.open, *_OPENING)
-        if fault := opening(request.count, least, request.masks, listed, *candidates, *exclude, tables):
+        if fault := _code(Desk.open)(
+            self.address, request.count, least, request.masks, listed, *candidates, *exclude, tables
+        ):
             raise ValueError(self._explain(fault, request, features))
         return tables
 
@@ -58,7 +69,7 @@ class Clerk:
 
     def rank(self, queries: Array, request: Request) -> Array:
         _held, room = self.open(request), self.room(request)
-        entry(self.desk, Desk.rank, C_MATRIX, _SLATES, _SCORES, _SLATES)(queries, *room)
+        _code(Desk.rank)(self.address, queries, *room)
         return room[0]
 
     def _explain(self, fault: int, request: Request, features: Array | None) -> str:
@@ -89,35 +100,40 @@ def serve(actions: ActionSet | Array | int, request: Request, asker: State) -> A
     `asker.review(search, number, slate)` follows each answer. Asks come in order, and so do reviews, but several
     asks may come before the first of their reviews. Nothing is asked unless every request is sound.
     """
-    clerk, features = _clerk_for(actions, request, request.count)
-    _held, room = clerk.open(request, features), clerk.room(request)
-    entry(asker, _desk.answer_batch, clerk.kind, _SLATES, _SCORES, _SLATES)(clerk.address, *room)
+    clerk, features, _edition = _clerk_for(actions, request, request.count > 1 and request.candidates is None)
+    _tables, room = clerk.open(request, features), clerk.room(request)
+    _code(_desk.answer_batch, asker._numba_type_)(int(asker), clerk.address, *room)
     clerk.idle.append(clerk)
     return room[0]
 
 
 def visit(actions: ActionSet | Array | int, request: Request, asker: State) -> None:
     """Check as `serve` does, and call `asker.visit(search, number)` for each request."""
-    clerk, features = _clerk_for(actions, request, 1)
-    _held = clerk.open(request, features)
-    entry(asker, _desk.visit_batch, clerk.kind)(clerk.address)
+    clerk, features, _edition = _clerk_for(actions, request, False)
+    _tables = clerk.open(request, features)
+    _code(_desk.visit_batch, asker._numba_type_)(int(asker), clerk.address)
     clerk.idle.append(clerk)
 
 
 def choose(actions: Any, asker: State) -> int:
     """`serve` for one choice among all rows of a catalogue or of a C-contiguous float64 matrix, with no review."""
-    if type(actions) is np.ndarray:
+    if type(actions) is not np.ndarray:
+        edition = actions._edition or actions._publish()
+        clerk, features = edition.clerk(False), _NO_ROWS
+    elif len(actions):
         clerk, features = _plain_clerk(actions.shape[1]), actions
     else:
-        clerk, features = actions._clerk(1), _NO_ROWS
-    index = entry(asker, _desk.choose_one, clerk.kind, C_MATRIX)(clerk.address, features)
+        raise ValueError("actions is empty")
+    index = _code(_desk.choose_one, asker._numba_type_)(int(asker), clerk.address, features)
     clerk.idle.append(clerk)
     return index if index >= 0 else int(serve(actions, Request(), asker)[0, 0])  # which names the fault
 
 
-def _clerk_for(actions: Any, request: Request, together: int) -> tuple[Clerk, Array | None]:
+def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, Array | None, object]:
+    """The clerk, and the plain rows or the edition that must be held while it works."""
     if isinstance(actions, ActionSet):
-        return actions._clerk(together if request.candidates is None else 1), None  # type: ignore[attr-defined]
+        edition = actions._edition or actions._publish()  # type: ignore[attr-defined]
+        return edition.clerk(is_batch), None, edition
     features = np.empty((actions, 0)) if isinstance(actions, int) else actions
     if features.ndim == 3 and len(features) != request.count:
         raise ValueError(f"actions is for {len(features)} requests, but the other arguments are for {request.count}")
@@ -125,17 +141,44 @@ def _clerk_for(actions: Any, request: Request, together: int) -> tuple[Clerk, Ar
         check.require_memory(8 * features.size, "actions")
         with np.errstate(over="ignore"):
             features = np.array(features, np.float64, order="C")
-    return _plain_clerk(features.shape[-1]), features
+    return _plain_clerk(features.shape[-1]), features, None
 
 
 def _plain_clerk(dim: int) -> Clerk:
-    idle = _idle_plain_clerks(dim)
+    idle = plain_clerks(dim)
     try:
-        return idle.pop()  # atomic, so it needs no lock
+        clerk = idle.pop()  # atomic, so it needs no lock
     except IndexError:
-        return Clerk(Search(dim), 1, (0, 0), idle)
+        return Clerk(Search(dim), 1, idle)
+    clerk.token = 0
+    return clerk
 
 
 @functools.lru_cache(maxsize=16)
-def _idle_plain_clerks(dim: int) -> list[Clerk]:
+def plain_clerks(dim: int) -> list[Clerk]:
+    """The idle clerks for rows that have no codes."""
     return []
+
+
+_machine_code: dict[tuple[Any, int], tuple[Callable[..., Any], Any]] = {}
+
+
+def _code(kernel: Any, asker: Any = None) -> Callable[..., Any]:
+    """A kernel of the desk, compiled for this type of asker if it takes one. It takes states as addresses."""
+    try:
+        return _machine_code[kernel, id(asker)][0]  # a type is slow to hash
+    except KeyError:
+        rest = {
+            Desk.attach: (empty_snapshot(1)._numba_type_, INTEGER, INTEGER),
+            Desk.argmax: (ANY_VECTOR,),
+            Desk.lay_out: _SETS,
+            Desk.open: _OPENING,
+            Desk.rank: (C_MATRIX, *_ROOM),
+            _desk.answer_batch: _ROOM,
+            _desk.visit_batch: (),
+            _desk.choose_one: (C_MATRIX,),
+        }[kernel]
+        first = () if asker is None else (asker,)
+        code = kernel.compile((*first, Desk(Search(1), 1, None, 0)._numba_type_, *rest))
+        _machine_code[kernel, id(asker)] = code, asker
+        return code

@@ -81,8 +81,8 @@ def _larger(builder: Any, x: Any, y: Any) -> Any:
     return builder.select((builder.fcmp_ordered if _is_float(x) else builder.icmp_signed)(">", x, y), x, y)
 
 
-def _fold(builder: Any, operation: Callable[..., Any], lanes: Any) -> Any:
-    while (half := lanes.type.count // 2) >= 4:
+def _fold(builder: Any, operation: Callable[..., Any], lanes: Any, left: int = 4) -> Any:
+    while (half := lanes.type.count // 2) >= left:
         lanes = operation(builder, *(_shuffle(builder, lanes, lanes, [*range(i, i + half)]) for i in (0, half)))
     return lanes
 
@@ -312,55 +312,6 @@ def signed_halves(_: Any, words: Any) -> Any:
         return builder.sitofp(halves, context.get_value_type(result))
 
     return signature(result, words), generate
-
-
-@intrinsic
-def doubled_byte_pairs(_: Any, values: Any) -> Any:
-    """Four whole numbers a, b, c, d that fit in a byte, as two int32 with the bytes abab and cdcd."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        low_bytes = builder.bitcast(builder.fptosi(args[0], ir.VectorType(_I32, 4)), ir.VectorType(ir.IntType(8), 16))
-        return builder.bitcast(
-            _shuffle(builder, low_bytes, low_bytes, [0, 4, 0, 4, 8, 12, 8, 12]), ir.VectorType(_I32, 2)
-        )
-
-    return signature(Vector(types.int32, 2), values), generate
-
-
-def _byte_products(*, signed_codes: bool) -> Any:
-    """An intrinsic that adds to each int16 lane its two code bytes times two weights, wrapping.
-
-    The weights come as an int32 that holds their bytes twice, so that a load alone broadcasts it.
-    Signed codes, within ±64, take unsigned weights; unsigned codes, below 16, take signed ones.
-    """
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        total, codes, pair = args
-        count = total.type.count
-        weights = builder.bitcast(_splat(builder, pair, count // 2), total.type)
-        unsigned, signed = (weights, codes) if signed_codes else (codes, weights)
-        if not target_has("avx2", context):
-            eight = _filled(total, 8)
-            low = builder.mul(
-                builder.and_(unsigned, _filled(total, 255)), builder.ashr(builder.shl(signed, eight), eight)
-            )
-            high = builder.mul(builder.lshr(unsigned, eight), builder.ashr(signed, eight))
-            return builder.add(total, builder.add(low, high))
-        parts = []
-        for start in range(0, count, 16):
-            words = [_shuffle(builder, side, side, list(range(start, start + 16))) for side in (unsigned, signed)]
-            operands = [builder.bitcast(side, ir.VectorType(ir.IntType(8), 32)) for side in words]
-            parts.append(_call(builder, "llvm.x86.avx2.pmadd.ub.sw", words[0].type, operands))
-        while len(parts) > 1:
-            lanes = list(range(2 * parts[0].type.count))
-            parts = [_shuffle(builder, parts[i], parts[i + 1], lanes) for i in range(0, len(parts), 2)]
-        return builder.add(total, parts[0])
-
-    return intrinsic(lambda _, sums, codes, pair: (signature(sums, sums, codes, types.int32), generate))
-
-
-add_pair_products = _byte_products(signed_codes=True)
-add_nibble_products = _byte_products(signed_codes=False)
 
 
 @intrinsic

@@ -97,7 +97,7 @@ class Policy(Learner):
         self._lock.acquire()  # half the cost of `with`, which matters in this call
         try:
             if mask is None and size is None:
-                if actions is self._catalogue and actions is not None:
+                if actions is self._catalogue and actions is not None and token_of(actions) == self._search.token:
                     return self._quick_select()
                 if self._is_plain(actions) and (index := entry(self.state, Agent.try_select, C_MATRIX)(actions)) >= 0:
                     return index

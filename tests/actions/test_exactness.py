@@ -107,7 +107,7 @@ def test_long_rows_do_not_overflow_the_integer_sums(rng, dim):
 
 
 def idle_search(catalogue):
-    clerk = catalogue._clerk(1)
+    clerk = catalogue._publish().clerk(False)
     clerk.idle.append(clerk)
     return clerk.desk.search
 
@@ -191,11 +191,11 @@ def test_the_coarse_copy_of_a_large_catalogue(rng, kind):
     catalogue, mask = fe.FiniteActions(features), mask_for(rng, len(features), 0.5, 1)
     search = idle_search(catalogue)
     for name, make in QUERIES.items():
-        query, search.distrust = make(rng, features).astype(float), 0
+        query, search.sieve.distrust = make(rng, features).astype(float), 0
         assert catalogue.argmax(query) == fe.kernels.argmax(features, query)
         if (kind, name) == ("sphere", "a row"):
-            assert (search.tops.any(), search.distrust) == (True, 0)  # the coarse copy settled it
-        search.distrust = 0
+            assert (search.sieve.is_coarse, search.sieve.distrust) == (1, 0)  # the coarse copy settled it
+        search.sieve.distrust = 0
         assert catalogue.argmax(query, mask=mask) == np.flatnonzero(mask)[fe.kernels.argmax(features[mask], query)]
 
 

@@ -57,9 +57,9 @@ class Filter(State):
     excluded: Array
     is_open: int  # whether every row is allowed
 
-    def __init__(self, count: int = 0) -> None:
+    def __init__(self) -> None:
         tables = dict.fromkeys(("discards", "candidates", "included", "excluded"), shared(NO_INDICES))
-        super().__init__(count=count, discarded=0, listed=0, is_open=1, mask=shared(NO_MASK), **tables)
+        super().__init__(count=0, discarded=0, listed=0, is_open=1, mask=shared(NO_MASK), **tables)
 
     @inlined
     def restrict(self, mask: Array, listed: bool, candidates: Array, included: Array, excluded: Array) -> None:
@@ -101,7 +101,7 @@ class Filter(State):
         return self.candidates.size if self.listed else self.count
 
     @inlined
-    def _at(self, place: int) -> int:
+    def at(self, place: int) -> int:
         return simd.item(self.candidates, place) if self.listed else place
 
     @inlined
@@ -112,8 +112,8 @@ class Filter(State):
     def gather(self, start: int, indices: Array, places: Array) -> int:
         found, all_pass = uint64(0), self._bars_none()
         for place in range(start, min(start + CHUNK, self.span())):
-            indices[found], places[found] = self._at(place), place
-            found += uint64(all_pass or self._passes(self._at(place)))
+            indices[found], places[found] = self.at(place), place
+            found += uint64(all_pass or self._passes(self.at(place)))
         return int64(found)
 
     @compiled
@@ -124,7 +124,7 @@ class Filter(State):
         if self.listed or self.mask.size:
             found = place = 0
             while found < enough and place < self.span():
-                found += self._passes(self._at(place))
+                found += self._passes(self.at(place))
                 place += 1
             return found
         found = self.count - self.discarded

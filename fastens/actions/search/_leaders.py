@@ -57,6 +57,10 @@ class Leaders(State):
             scores[place], indices[place] = -math.inf, EMPTY
 
     @inlined
+    def is_full(self) -> bool:
+        return self.indices[0] != EMPTY
+
+    @inlined
     def allows(self, index: int) -> bool:
         return self.filter.passes(index)
 

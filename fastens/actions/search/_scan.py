@@ -1,18 +1,21 @@
 """Float64 scoring of a catalogue's rows. It alone decides a search; other strategies only skip rows."""
 
+import math
 from typing import Any
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from fastens._runtime import Array, State, borrow, compiled, inlined, outlined, shared
 from fastens.actions.search._filter import CHUNK
 from fastens.actions.search._leaders import Leaders
 from fastens.kernels import simd
 from fastens.kernels.products import copy_row, four_dots, four_from, last_part, row_dot, score_rows
+from fastens.kernels.random import mix
 
 _AHEAD = 8  # scattered rows are fetched this many before their turn
-_CROWDED = 32  # with more rows than this among 64, scoring them all is quicker
+_FETCHED = 128  # columns; the processor fetches the rest of a long row by itself
+_DRAWS = 256  # for a random slate, before every row is hashed instead
 
 
 class Rows(State):
@@ -66,7 +69,7 @@ class Rows(State):
 
     @inlined
     def prefetch(self, index: int) -> None:
-        for column in range(0, self.doubles.shape[1], 8):
+        for column in range(0, min(self.doubles.shape[1], _FETCHED), 16 if len(self.singles) else 8):
             if len(self.singles):
                 simd.prefetch(self.singles, (index, column))
             else:
@@ -90,20 +93,17 @@ class Scan(State):
     places: Array
     leaders: Leaders
 
-    def __init__(self, features: Array, size: int, capacity: int) -> None:
-        query = np.zeros(simd.padded(features.shape[1]))
+    def __init__(self, dim: int, capacity: int) -> None:
+        query = np.zeros(simd.padded(dim))
         chunk = np.zeros(CHUNK, np.int64)
         scratch = {"scores": np.zeros(CHUNK), "indices": chunk, "places": chunk}
-        super().__init__(rows=Rows(features), leaders=Leaders(size, capacity), query=query, **scratch)
+        super().__init__(rows=Rows(np.zeros((0, dim))), leaders=Leaders(1, capacity), query=query, **scratch)
 
     @outlined
     def offer_candidates(self) -> None:
-        leaders, indices, scores = self.leaders, self.indices, self.scores
-        for start in range(0, leaders.filter.span(), CHUNK):
-            count = leaders.filter.gather(start, indices, self.places)
-            self.rows.score_listed(indices, count, self.query, scores)
-            for place in range(count):
-                leaders.offer(scores[place], indices[place])
+        allowed = self.leaders.filter
+        for start in range(0, allowed.span(), CHUNK):
+            self.offer_listed(allowed.gather(start, self.indices, self.places))
 
     @compiled
     def offer_range(self, start: int, stop: int) -> None:
@@ -112,42 +112,31 @@ class Scan(State):
             top = self.rows.score(first, last, self.query, self.scores)
             self.leaders.offer_scores(self.scores, first, last - first, top)
 
-    @compiled
-    def offer_row(self, index: int) -> None:
-        if self.leaders.allows(index):
-            self.leaders.offer(self.rows.score_one(index, self.query), index)
-
-    @inlined
-    def offer_bits(self, bits: int, first: int, stop: int) -> None:
-        """Offer at least the rows before `stop` that the 64 bits mark, counting from `first`."""
-        if stop - first < 64:
-            bits &= (uint64(1) << uint64(stop - first)) - uint64(1)
-        if simd.count_bits(bits) > _CROWDED:
-            self.offer_range(first, min(first + 64, stop))
+    @outlined
+    def offer_listed(self, count: int) -> None:
+        """Offer the first `count` of `indices`, which are allowed."""
+        leaders, indices, scores = self.leaders, self.indices, self.scores
+        if count == 1:
+            leaders.offer(self.rows.score_one(indices[0], self.query), indices[0])
             return
-        while simd.count_bits(bits) > 2:
-            bits = self._offer_four(bits, first)
-        while bits:
-            offset, bits = _take_lowest(bits)
-            self.offer_row(first + offset)
+        self.rows.score_listed(indices, count, self.query, scores)
+        for place in range(count):
+            leaders.offer(scores[place], indices[place])
 
-    @compiled
-    def _offer_four(self, bits: int, first: int) -> int:
-        """Score three or four marked rows at once, as one alone waits on its own sum. Returns the other marks."""
-        count = min(simd.count_bits(bits), 4)
-        a, bits = _take_lowest(bits)
-        b, bits = _take_lowest(bits)
-        c, bits = _take_lowest(bits)
-        d, bits = _take_lowest(bits) if count == 4 else (c, bits)
-        indices = first + a, first + b, first + c, first + d
-        scores = self.rows.score_four(indices, self.query)
-        if simd.lanes_at_least(scores, self.leaders.floor):
-            for place in range(count):
-                if self.leaders.allows(indices[place]):
-                    self.leaders.offer(simd.lane(scores, place), indices[place])
-        return bits
-
-
-@inlined
-def _take_lowest(bits: int) -> tuple[int, int]:
-    return simd.lowest_bit(bits), bits & (bits - uint64(1))
+    @outlined
+    def offer_at_random(self) -> bool:
+        """For a query under which all rows tie: fill the leaders by drawing rows. False if too many draws miss."""
+        leaders, found = self.leaders, 0
+        allowed, stream = leaders.filter, mix(leaders.key, -1)  # apart from the hashes that order the leaders
+        for draw in range(_DRAWS if leaders.size <= _DRAWS // 4 else 0):
+            index = allowed.at(int64(uint64(mix(stream, draw)) % uint64(allowed.span())))
+            is_new = allowed.passes(index)
+            for place in range(leaders.size):
+                is_new &= leaders.indices[place] != index
+            if is_new:
+                leaders.offer(0.0, index)
+                found += 1
+                if found == leaders.size:
+                    return True
+        leaders.clear(leaders.key, -math.inf)
+        return False

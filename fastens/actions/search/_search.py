@@ -1,84 +1,123 @@
 """One caller's search of a finite set: by whichever strategy is quickest, with the same result."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from fastens._runtime import Array, allocating, compiled, inlined, outlined, shared
+from fastens._runtime import (
+    Array,
+    State,
+    allocating,
+    borrow,
+    call_kernel,
+    compiled,
+    inlined,
+    outlined,
+    overwrite,
+    shared,
+    sibling,
+)
 from fastens.actions._base import Chooser
-from fastens.actions.search._codes import BLOCK, Probe
-from fastens.actions.search._filter import fill_table
-from fastens.actions.search._scan import Scan
-from fastens.actions.search._screen import Screen
-from fastens.actions.search._shortlist import SHARE, Shortlist
-from fastens.kernels.products import rescale
-from fastens.kernels.simd import padded
+from fastens.actions.search._codes import Codes
+from fastens.actions.search._filter import NO_INDICES, fill_table
+from fastens.actions.search._frame import Frame
+from fastens.actions.search._scan import Rows, Scan
+from fastens.actions.search._shortlist import Shortlist
+from fastens.actions.search._sieve import HELD, Sieve
+from fastens.actions.search._small import Columns
+from fastens.kernels.products import largest_magnitude, rescale
 
 ROOM = 32
 """A search holds this many leaders by itself."""
 
-_TILE_BYTES = 24576  # stays in the first-level cache while every search of a group reads it
-_SHORTLIST_FROM = 4096
+_DRAW_FROM = 1024  # rows; among fewer, a random slate is found like any other
+
+
+class Snapshot(State):
+    """A catalogue as it is at one time. While a snapshot lives, nothing that it shows is overwritten."""
+
+    token: int
+    least: int  # the exponents of queries whose scores neither underflow nor overflow
+    greatest: int
+    discarded: int
+    discards: Array
+    rows: Rows
+    codes: Codes
+
+    def __init__(
+        self, features: Array, codes: Codes, discards: Array, discarded: int, token: int, magnitude: float
+    ) -> None:
+        reach = math.frexp(magnitude)[1]
+        numbers = {"token": token, "least": -400 - reach, "greatest": min(1020, 980 - reach), "discarded": discarded}
+        super().__init__(**numbers, discards=shared(discards), codes=shared(codes), rows=Rows(features))
+
+
+@functools.lru_cache(maxsize=16)
+def empty_snapshot(dim: int) -> Snapshot:
+    nothing = np.zeros((0, dim))
+    return Snapshot(nothing, Codes(Frame(nothing, NO_INDICES), nothing, 0), NO_INDICES, 0, 0, 0.0)
 
 
 class Search(Chooser):
-    scan: Scan
-    screen: Screen
-    probe: Probe
-    shortlist: Shortlist
-    token: int  # names the catalogue; 0 if its rows may change
+    """`screened` is for a catalogue that has codes, and `capacity` is its room for rows if a shortlist is wanted."""
+
+    token: int  # names the snapshot; 0 for rows that are only pointed at
+    snapshot: Snapshot
+    searcher: int  # of the snapshot's codes; 0 if there are none
+    waiting: int  # whether the query is yet to be searched by the codes
     first: int  # threads that split a query each search rows `first` to `last`
     last: int
-    position: int
-    screened: int
-    distrust: int  # how many more queries skip the coarse copy, since it last ruled out too little
-    tops: Array
-    survivors: Array
-    weights: Array
-    rough: Array
-    tile: int
+    to_helpers: int  # the distance to searches that `rank_many` may use, and their offsets from the first
+    helpers: Array
+    alone: Array
+    scan: Scan
+    columns: Columns
+    sieve: Sieve
+    shortlist: Shortlist
 
-    def __init__(
-        self,
-        dim: int,
-        features: Array | None = None,
-        screen: Screen | None = None,
-        token: int = 0,
-        shortlist: bool = False,
-    ) -> None:
-        features = np.zeros((0, dim)) if features is None else features
-        count, screen = len(features), screen or Screen(np.zeros((0, dim)))
-        listed = shortlist and screen.codes.count >= _SHORTLIST_FROM
+    def __init__(self, dim: int, *, screened: bool = False, capacity: int = 0) -> None:
         super().__init__(
             dim,
-            token=token,
-            first=0,
-            last=count,
-            position=0,
-            screened=0,
-            distrust=0,
-            tops=np.zeros(len(screen.coarse.gains), np.int16),
-            survivors=np.zeros(len(screen.coarse.gains), np.int64),
-            weights=np.zeros(padded(dim), np.float32),
-            rough=np.zeros(screen.columns.blocks.size // max(dim, 1), np.float32),
-            tile=BLOCK * max(1, _TILE_BYTES // (BLOCK * (padded(dim) + 2))),
-            screen=shared(screen),
-            scan=Scan(features, 1, ROOM),
-            probe=Probe(dim),
-            shortlist=Shortlist(features, count // SHARE if listed else 0),
+            **dict.fromkeys(("token", "searcher", "waiting", "first", "last", "to_helpers"), 0),
+            snapshot=shared(empty_snapshot(dim)),
+            helpers=shared(NO_INDICES),
+            alone=np.zeros(1, np.int64),
+            scan=Scan(dim, ROOM),
+            columns=Columns(dim, not screened),
+            sieve=Sieve(dim, HELD if screened else 0),
+            shortlist=Shortlist(dim, capacity),
         )
-        self.scan.leaders.filter.count = count
+
+    @compiled
+    def attach(self, snapshot: Snapshot) -> None:
+        """Search this snapshot, which the caller keeps alive, from now on."""
+        allowed = self.scan.leaders.filter
+        self.point_at_either(snapshot.rows.doubles, snapshot.rows.singles)
+        self.shortlist.forget()
+        borrow(self, "snapshot", snapshot)
+        borrow(allowed, "discards", snapshot.discards)
+        self.token, self.searcher, self.index, allowed.discarded = (
+            snapshot.token,
+            snapshot.codes.searcher,
+            0,
+            snapshot.discarded,
+        )
+        allowed.lift()
 
     @inlined
     def point_at(self, features: Array) -> None:
-        """Search these float64 rows from now on. Only for a search that has no screen."""
+        """Search these float64 rows from now on. Point at them again after changing them."""
         self.point_at_either(features, self.scan.rows.singles[:0])
 
     @inlined
     def point_at_either(self, doubles: Array, singles: Array) -> None:
+        allowed = self.scan.leaders.filter
         self.scan.rows.point_at(doubles, singles)
-        self.last = self.scan.leaders.filter.count = self.scan.rows.count
+        self.columns.forget()
+        self.token = self.searcher = self.first = allowed.discarded = 0
+        self.last = allowed.count = self.scan.rows.count
 
     @inlined
     def count(self) -> int:
@@ -139,29 +178,28 @@ class Search(Chooser):
 
     @compiled
     def ask(self, theta: Array, key: int) -> None:
-        scan, screen = self.scan, self.screen
+        scan, allowed = self.scan, self.scan.leaders.filter
         rescale(scan.query, 1.0, theta)
-        scan.leaders.clear(key, -math.inf)
-        self.position = self.first
-        if scan.leaders.filter.listed:
-            scan.offer_candidates()
-            self.position, self.screened = self.last, 0
+        self.begin(key)
+        if allowed.span() >= _DRAW_FROM and key != 0 and largest_magnitude(theta) == 0.0 and scan.offer_at_random():
             return
-        self.screened = screen.codes.count > 0 and self.probe.aim(theta, screen.frame, screen.weight_limit)
-        if self.rough.size and scan.leaders.size == 1 and scan.leaders.filter.is_open:
-            if screen.columns.sift(scan, theta, self.weights, self.rough):
-                self.position = self.last
-        elif self.screened:
-            if scan.leaders.size == 1 and self.first <= self.index < self.last and scan.leaders.allows(self.index):
-                scan.leaders.floor = scan.rows.score_one(self.index, theta)  # the last winner is hard to beat
-            if self.shortlist.work.size and self.shortlist.settle(screen, self.probe, scan):
-                self.position = self.last
+        if allowed.listed:
+            scan.offer_candidates()
+        elif self.searcher:
+            self.waiting = 1
+        elif not (
+            self.k() == 1
+            and allowed.is_open
+            and self.columns.is_ready(scan.rows, self.chosen)
+            and self.columns.sift(scan, theta)
+        ):
+            scan.offer_range(self.first, self.last)
 
     @inlined
     def begin(self, key: int) -> None:
         """In place of `ask`, for a caller that scores rows itself and will `offer` them."""
         self.scan.leaders.clear(key, -math.inf)
-        self.position, self.screened = self.last, 0
+        self.waiting = 0
 
     @inlined
     def offer(self, score: float, index: int) -> None:
@@ -178,51 +216,18 @@ class Search(Chooser):
         self.begin(key)
         model.search_rows(self, scale)
 
-    @compiled
-    def _read(self, start: int, stop: int) -> None:
-        if self.screened:
-            self.screen.codes.sift(self.probe, self.scan, self.screen.in_order, start, stop)
-        else:
-            self.scan.offer_range(start, stop)
-
     @inlined
-    def _read_rest(self) -> None:
-        scan, start, self.position = self.scan, self.position, self.last
-        # The coarse search offers some rows twice, which only a single leader ignores.
-        if self.screened and self.tops.size and scan.leaders.size == 1:
-            if self.distrust > 0:
-                self.distrust -= 1
-            elif self.screen.coarse.settle(self.probe, scan, start, self.last, self.tops, self.survivors):
-                return
-            else:
-                self.distrust = 16
-        self._read(start, self.last)
-
-    @inlined
-    def _read_tile(self) -> None:
-        if self.position < self.last:
-            start, self.position = self.position, min(self.position + self.tile, self.last)
-            self._read(start, self.position)
-
-    @compiled
-    def advance(self, partner: Any) -> bool:
-        start, stop = self.position, min(self.position + self.tile, self.last)
-        if start < stop and start == partner.position and self.screened and partner.screened:
-            probes, scans = (self.probe, partner.probe), (self.scan, partner.scan)
-            self.screen.codes.sift_two(probes, scans, self.screen.in_order, start, stop)
-            self.position = partner.position = stop
-        else:
-            self._read_tile()
-            partner._read_tile()
-        return min(self.position, partner.position) < self.last
+    def answer_group(self, offsets: Array) -> None:
+        if self.searcher:
+            call_kernel(self.searcher, (self, offsets))
+        for i in range(offsets.size):
+            sibling(self, offsets[i]).answer()
 
     @compiled
     def answer(self) -> None:
         leaders = self.scan.leaders
-        if self.position < self.last:
-            self._read_rest()
-        if self.screened and self.shortlist.work.size:
-            self.shortlist.remember(self.probe, leaders.floor)
+        if self.waiting:
+            call_kernel(self.searcher, (self, self.alone))
         if leaders.size > 1:
             leaders.sort()
         self.index = max(leaders.indices[0], 0)
@@ -237,16 +242,25 @@ class Search(Chooser):
     @outlined
     def rank_many(self, queries: Array, key: int, slates: Array, scores: Array) -> None:
         """For each query, fill a row of `slates` with the best allowed rows, and a row of `scores`."""
-        leaders, query = self.scan.leaders, self.scan.query
+        leaders, is_helped = self.scan.leaders, self.helpers.size > 0 and not self.has_candidates()
+        first, offsets = sibling(self, self.to_helpers * is_helped), self.helpers if is_helped else self.alone
         size, old_scores, old_indices = leaders.size, leaders.scores, leaders.indices
-        for number in range(len(queries)):
-            leaders.resize(slates.shape[1], scores[number], slates[number])
-            for j in range(self.dim()):
-                query[j] = queries[number, j]
-            self.ask(query, key)
-            self.answer()
-            for place in range(leaders.size):
-                slates[number, place], scores[number, place] = leaders.indices[place], leaders.scores[place]
+        for start in range(0, len(queries), offsets.size):
+            group = min(offsets.size, len(queries) - start)
+            for i in range(group):
+                search = sibling(first, offsets[i])
+                if is_helped:
+                    search.attach(self.snapshot)
+                    overwrite(search.scan.leaders.filter, leaders.filter)
+                search.scan.leaders.resize(slates.shape[1], scores[start + i], slates[start + i])
+                for j in range(self.dim()):
+                    search.scan.query[j] = queries[start + i, j]
+                search.ask(search.scan.query, key)
+            first.answer_group(offsets[:group])
+            for i in range(group):
+                found = sibling(first, offsets[i]).scan.leaders
+                for place in range(found.size):
+                    slates[start + i, place], scores[start + i, place] = found.indices[place], found.scores[place]
         leaders.resize(size, old_scores, old_indices)
 
     @allocating

@@ -3,18 +3,24 @@
 import math
 
 import numpy as np
+from numba import float32, uint64
 
 from fastens._runtime import Array, State, inlined, outlined
-from fastens.actions.search._codes import BLOCK, Codes, Probe
+from fastens.actions.search._codes import Codes
+from fastens.actions.search._frame import Probe
 from fastens.actions.search._scan import Scan
-from fastens.actions.search._screen import Screen
+from fastens.actions.search._sieve import Sieve, bounds_of
+from fastens.kernels import simd
+from fastens.kernels.codes import BLOCK, byte_dots, load_halves
 from fastens.kernels.products import combine, dot, rescale
-from fastens.kernels.simd import padded
 
-SHARE = 16
-"""A shortlist holds at most one row in this many."""
-
-_SAMPLE = 512
+_SHARE = 12  # a shortlist holds at most one row in this many
+_FROM = 4096  # rows
+_MOST_DIM = 128  # beyond, the best rows lie too far from any query for the proof to work
+_BANDS = 128
+_TOP = _BANDS - 1e-3  # so that rounding can only put a row in too early a band
+_SAMPLE = 32  # blocks
+_FIRST_BLOCKS = 8
 _MEMORY = 0.9  # of the running means, for each query
 _PATIENCE = 16  # scans to spend before a rebuild, which costs about as much
 
@@ -30,44 +36,74 @@ def _level_needed(cosine: float, level: float, radius: float) -> float:
 
 
 class Shortlist(State):
+    """Rows in bands of their level along an anchor. No row of band b or beyond passes radius · (1 − b / _BANDS)."""
+
     anchor: Probe
-    ranking: Scan  # its leaders are the listed rows, furthest along the anchor first
-    codes: Codes
+    bias: int
+    radius: float
+    bands: int  # how many are listed
+    ends: Array  # of each band in the list
+    order: Array
+    packed: Array
+    scales: Array
     mean_direction: Array
     mean_level: float
     spent: int  # rows read since the last rebuild
-    work: Array
+    query: Array
+    depths: Array
 
-    def __init__(self, features: Array, capacity: int) -> None:
-        dim = features.shape[1]
+    def __init__(self, dim: int, rows: int) -> None:
+        blocks, zeros = (
+            rows // (_SHARE * BLOCK) if rows >= _FROM and dim <= _MOST_DIM else 0,
+            np.zeros(simd.padded(dim)),
+        )
         super().__init__(
+            radius=0.0,
+            bias=0,
+            bands=0,
             spent=0,
             mean_level=0.0,
-            mean_direction=np.zeros(padded(dim)),
             anchor=Probe(dim),
-            ranking=Scan(features, capacity, 0),
-            codes=Codes(capacity, dim),
-            work=np.zeros((BLOCK if capacity else 0, padded(dim))),
+            mean_direction=zeros,
+            query=zeros,
+            ends=np.zeros(_BANDS if blocks else 0, np.int64),
+            depths=np.zeros(BLOCK if blocks else 0, np.float32),
+            order=np.zeros(blocks * BLOCK, np.int64),
+            scales=np.zeros(blocks * BLOCK, np.uint16),
+            packed=np.zeros((blocks, zeros.size // 4 * BLOCK), np.int32),
         )
 
+    @inlined
+    def forget(self) -> None:
+        self.bands = self.spent = 0
+
+    @inlined
+    def _bands_needed(self, cosine: float, level: float) -> int:
+        """How many bands hold every row that may reach `level` along a query at this angle to the anchor."""
+        share = _level_needed(cosine, level, self.radius) / self.radius
+        return max(int((1.0 - share) * _BANDS), 0) + 1 if share > 0.0 else _BANDS + 1
+
     @outlined
-    def settle(self, screen: Screen, probe: Probe, scan: Scan) -> bool:
+    def settle(self, codes: Codes, sieve: Sieve, scan: Scan) -> bool:
         """Search the list from its top. True if that proves the leaders right for the whole catalogue."""
-        total, leaders = scan.rows.count, self.ranking.leaders
+        total, leaders, probe = scan.rows.count, scan.leaders, sieve.probe
         if self.spent > _PATIENCE * total:
-            self._rebuild(screen)
-        count, place = self.codes.count, 0
-        cosine = dot(self.anchor.direction, probe.direction) / (self.anchor.length * probe.length)
-        while place < count:
-            stop = min(count, place + BLOCK * (1 + place // (2 * BLOCK)))
-            self.codes.sift(probe, scan, leaders.indices, place, stop)
-            place = stop
-            rest = self.anchor.greatest_level(leaders.scores[place] if place < count else leaders.floor)
-            if rest < _level_needed(cosine, probe.least_level(scan.leaders.floor), screen.codes.radius):
-                self.spent += place
-                return True
+            self._rebuild(codes, total)
+        if self.bands:
+            count, block, stop = self.ends[self.bands - 1], 0, _FIRST_BLOCKS
+            cosine = dot(self.anchor.direction, probe.direction) / (self.anchor.length * probe.length)
+            sieve.start(codes, False, leaders.floor)
+            while block * BLOCK < count:
+                block = sieve.sweep(self.packed, self.scales, block, min(stop, (count + BLOCK - 1) // BLOCK))
+                sieve.drain(scan, self.order, count)
+                bands = self._bands_needed(cosine, probe.least_level(leaders.floor))
+                needed = (self.ends[min(bands, self.bands) - 1] + BLOCK - 1) // BLOCK
+                if bands <= self.bands and needed <= block:
+                    self.spent += block * BLOCK
+                    return True
+                stop = min(needed, 4 * block)
+            leaders.clear(leaders.key, leaders.floor)  # the full pass meets these rows again
         self.spent += total
-        scan.leaders.clear(scan.leaders.key, scan.leaders.floor)  # the full scan meets these rows again
         return False
 
     @inlined
@@ -77,27 +113,55 @@ class Shortlist(State):
         self.mean_level = _MEMORY * self.mean_level + (1.0 - _MEMORY) * max(probe.least_level(floor), 0.0)
 
     @outlined
-    def _rebuild(self, screen: Screen) -> None:
+    def _rebuild(self, codes: Codes, total: int) -> None:
         """List the rows along the mean query, unless a sample shows that the list would settle too little."""
-        anchor, ranking, frame = self.anchor, self.ranking, screen.frame
-        leaders, total = ranking.leaders, ranking.rows.count
-        self.spent = self.codes.count = 0
-        for j in range(frame.dim):
-            ranking.query[j] = self.mean_direction[j] * frame.inverse_spread[j]
-        if not anchor.aim(ranking.query, frame, screen.weight_limit):
+        self.forget()
+        self.radius, ends, blocks = codes.radius, self.ends, (total + BLOCK - 1) // BLOCK
+        needed = self._bands_needed(math.sqrt(dot(self.mean_direction, self.mean_direction)), self.mean_level)
+        for j in range(self.query.size):
+            self.query[j] = self.mean_direction[j] * codes.frame.inverse_spread[j]
+        if needed > _BANDS or not self.anchor.aim(self.query, codes.frame):
             return
-        leaders.size = 3 * _SAMPLE // (4 * SHARE)
-        leaders.clear(0, -math.inf)
-        for sample in range(_SAMPLE):
-            ranking.offer_row(sample * total // _SAMPLE)
-        cosine = math.sqrt(dot(self.mean_direction, self.mean_direction))
-        if anchor.greatest_level(leaders.floor) > _level_needed(cosine, self.mean_level, screen.codes.radius):
+        self.bias = codes.bias(self.anchor, False)  # fixed, as another thread may be adding rows
+        stride = max(blocks // _SAMPLE, 1)
+        bands = self._count(codes, total, stride, _BANDS, self.order.size // stride)
+        if bands < needed:
             return
-        leaders.size = leaders.own_scores.size
-        leaders.clear(0, leaders.floor)
-        screen.codes.sift(anchor, ranking, screen.in_order, 0, total)
-        leaders.sort()
-        count = leaders.size
-        while leaders.scores[count - 1] == -math.inf:
-            count -= 1
-        self.codes.encode(ranking.rows, frame, leaders.indices, count, screen.codes.norm, self.work)
+        bands = self._count(codes, total, 1, bands, self.order.size)
+        for band in range(bands - 1, -1, -1):
+            ends[band] = ends[band - 1] if band else 0
+        self._deal(codes, total, 1, bands, True)  # which moves each band's start to its end
+        self.bands = bands
+
+    @inlined
+    def _count(self, codes: Codes, total: int, stride: int, bands: int, room: int) -> int:
+        """Set the ends of at most this many bands, and return how many fit in `room`."""
+        ends = self.ends
+        for band in range(bands):
+            ends[band] = 0
+        self._deal(codes, total, stride, bands, False)
+        for band in range(bands):
+            ends[band] += ends[band - 1] if band else 0
+            if ends[band] > room:
+                return band
+        return bands
+
+    @outlined
+    def _deal(self, codes: Codes, total: int, stride: int, bands: int, copies: bool) -> None:
+        """Count the rows of the first bands in `ends`, and if `copies`, list each at the place of its count."""
+        anchor, ends, packed = self.anchor, self.ends, self.packed
+        gain = float32(-_BANDS / (anchor.factor * anchor.length * self.radius))
+        for block in range(0, (total + BLOCK - 1) // BLOCK, stride):
+            sums = byte_dots(codes.fine, block, (anchor.weights,), (self.bias,))[0]
+            depths = simd.multiply_add(bounds_of(sums, load_halves(codes.scales, block * BLOCK)), gain, _TOP)
+            simd.store(self.depths, 0, depths)
+            bits = ~simd.lanes_at_least(depths, float32(bands))
+            while bits:
+                lane, bits = simd.lowest_bit(bits), bits & (bits - uint64(1))
+                if block * BLOCK + lane < total:
+                    band = int(max(0.0, self.depths[lane]))
+                    place, ends[band] = ends[band], ends[band] + 1
+                    if copies:
+                        self.order[place], self.scales[place] = block * BLOCK + lane, codes.scales[block * BLOCK + lane]
+                        for word in range(0, packed.shape[1], BLOCK):
+                            packed[place // BLOCK, word + place % BLOCK] = codes.fine[block, word + lane]

@@ -3,35 +3,69 @@
 import math
 
 import numpy as np
-from numba import float32
+from numba import float32, uint64
 
-from fastens._runtime import Array, State, compiled
-from fastens.actions.search._scan import Scan
+from fastens._runtime import Array, State, compiled, inlined, outlined
+from fastens.actions.search._scan import Rows, Scan
 from fastens.kernels import simd
+from fastens.kernels.codes import BLOCK
+from fastens.kernels.products import largest_magnitude
 
-MOST_ENTRIES = 2048
-_BLOCK = 32
+_MOST_ENTRIES, _MOST_ROWS, _LEAST_ROWS = 4096, 256, 9
+_PATIENCE = 4  # queries of the same rows, before copying them is likely to pay
 _RANGE = 1e15  # features and queries up to this size overflow nothing in float32
 
 
-class Columns(State):
-    """Blocks of 32 rows, transposed; the last repeats its last row. With no blocks it stands for no copy."""
+def is_small(count: int, dim: int) -> bool:
+    return count <= _MOST_ROWS and -(-count // BLOCK) * BLOCK * dim <= _MOST_ENTRIES
 
+
+class Columns(State):
+    """Blocks of 64 rows, transposed; the last repeats its last row."""
+
+    asked: int  # queries since the rows changed
+    used: int  # blocks; 0 while there is no copy
     blocks: Array
     magnitude: Array
+    weights: Array
+    rough: Array
 
-    def __init__(self, features: Array) -> None:
-        count, dim = features.shape
-        magnitude = np.zeros(simd.padded(dim))
-        magnitude[:dim] = np.abs(features).max(axis=0, initial=0.0)
-        rows = np.arange(simd.padded(count, 2 * _BLOCK) if magnitude.max() < _RANGE else 0).clip(max=count - 1)
-        blocks = features[rows].astype(np.float32).reshape(-1, _BLOCK, dim).transpose(0, 2, 1)
-        super().__init__(magnitude=magnitude, blocks=blocks)
+    def __init__(self, dim: int, wanted: bool) -> None:
+        blocks, width = min(_MOST_ENTRIES // max(dim, 1), _MOST_ROWS) // BLOCK if wanted else 0, simd.padded(dim)
+        super().__init__(
+            asked=0,
+            used=0,
+            magnitude=np.zeros(width if blocks else 0),
+            weights=np.zeros(width if blocks else 0, np.float32),
+            rough=np.zeros((blocks, BLOCK), np.float32),
+            blocks=np.zeros((blocks, dim, BLOCK), np.float32),
+        )
+
+    @inlined
+    def forget(self) -> None:
+        self.asked = self.used = 0
+
+    @inlined
+    def is_ready(self, rows: Rows, work: Array) -> bool:
+        self.asked += 1
+        if self.asked == _PATIENCE and _LEAST_ROWS <= rows.count <= len(self.blocks) * BLOCK:
+            self._copy(rows, work)
+        return self.used > 0
+
+    @outlined
+    def _copy(self, rows: Rows, row: Array) -> None:
+        used, magnitude = (rows.count + BLOCK - 1) // BLOCK, self.magnitude
+        for index in range(used * BLOCK):
+            rows.read(min(index, rows.count - 1), row)
+            for j in range(self.blocks.shape[1]):
+                self.blocks[index // BLOCK, j, index % BLOCK] = row[j]
+                magnitude[j] = max(abs(row[j]), magnitude[j] if index else 0.0)
+        self.used = used if largest_magnitude(magnitude) < _RANGE else 0
 
     @compiled
-    def sift(self, scan: Scan, query: Array, weights: Array, rough: Array) -> bool:
-        """Offer the rows that may be the best one. False if the query is out of range; the rest is scratch."""
-        blocks = self.blocks
+    def sift(self, scan: Scan, query: Array) -> bool:
+        """Offer the rows that may be the best one. False if the query is out of range."""
+        blocks, weights, rough = self.blocks, self.weights, self.rough
         reaches = sizes = zero = simd.splat(0.0, 4)
         for j in range(0, query.size, 4):
             part = simd.load(zero, query, j)
@@ -41,18 +75,19 @@ class Columns(State):
         reach = simd.total(reaches)
         if not (reach > 1.0 / _RANGE and simd.total(sizes) < _RANGE):
             return False
-        tops = simd.splat(float32(-math.inf), _BLOCK)
-        for pair in range(len(blocks) >> 1):
-            first = second = simd.splat(float32(0.0), _BLOCK)
+        tops = simd.splat(float32(-math.inf), BLOCK)
+        for block in range(self.used):
+            scores = simd.splat(float32(0.0), BLOCK)
             for j in range(blocks.shape[1]):
-                weight = simd.item(weights, j)
-                first = simd.multiply_add(weight, simd.load(tops, blocks, (2 * pair, j, 0)), first)
-                second = simd.multiply_add(weight, simd.load(tops, blocks, (2 * pair + 1, j, 0)), second)
-            simd.store(rough, 2 * pair * _BLOCK, first)
-            simd.store(rough, (2 * pair + 1) * _BLOCK, second)
-            tops = simd.maximum(simd.maximum(first, second), tops)
+                scores = simd.multiply_add(simd.item(weights, j), simd.load(tops, blocks, (block, j, 0)), scores)
+            simd.store(rough, (block, 0), scores)
+            tops = simd.maximum(scores, tops)
         cut = simd.largest(tops) - float32((blocks.shape[1] + 4) * 2.0**-22 * reach)
-        for pair in range(len(blocks) >> 1):
-            bits = simd.lanes_at_least(simd.load(simd.splat(cut, 64), rough, 2 * pair * _BLOCK), cut)
-            scan.offer_bits(bits, 2 * pair * _BLOCK, scan.rows.count)
+        for block in range(self.used):
+            bits = simd.lanes_at_least(simd.load(tops, rough, (block, 0)), cut)
+            while bits:
+                index, bits = block * BLOCK + simd.lowest_bit(bits), bits & (bits - uint64(1))
+                if index >= scan.rows.count:
+                    break
+                scan.leaders.offer(scan.rows.score_one(index, query), index)
         return True

@@ -1,0 +1,148 @@
+"""Where a catalogue's rows lie, with room for more, and the editions of it that searches see."""
+
+import functools
+import itertools
+import time
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastens._runtime import Array, check, entry, kernel_address
+from fastens.actions._serve import INDICES, Clerk, plain_clerks
+from fastens.actions.search._codes import Codes
+from fastens.actions.search._filter import NO_INDICES
+from fastens.actions.search._frame import Frame
+from fastens.actions.search._scan import Rows
+from fastens.actions.search._screened import search_screened
+from fastens.actions.search._search import Search, Snapshot, empty_snapshot
+from fastens.actions.search._small import is_small
+from fastens.kernels.codes import BLOCK
+
+_MOST_CODED_DIM = 2**15  # sums of more products might not fit in int32
+_CACHED_BYTES = 2**19  # of codes, which then stay in the cache from one pass to the next
+_FEW, _MANY, _LOCKSTEP = 4, 64, 16  # queries that share a pass over codes that do, over those that do not, and runs
+_CHANGE_SHARE, _MISFIT_SHARE = 2, 64  # codes are fitted again once one row in this many has changed, or does not fit
+_COPY_BYTES_PER_SECOND = 1e9
+_POLL_SECONDS = 1e-5
+_tokens = itertools.count(1)
+
+
+class Shelf:
+    """Rows are added at the end, where no edition looks. They are overwritten only while no edition is being read."""
+
+    codes: Codes | None = None
+    discards = NO_INDICES
+    readers: Sequence["weakref.ref[Array]"] = ()
+    changes = misfits = 0  # rows, since the codes were fitted
+    group = lockstep = 1
+
+    def __init__(self, buffer: Array, count: int, *, is_own: bool, discards: Array | None = None) -> None:
+        self.buffer, self.is_own, dim = buffer, is_own, buffer.shape[1]
+        if discards is not None and discards.any():
+            self.discards = np.zeros(len(buffer), np.int64)
+            self.discards[: min(count, len(discards))] = discards[:count]
+        if count < BLOCK or is_small(count, dim) or dim > _MOST_CODED_DIM:
+            self.idle = (plain_clerks(dim),) * 2
+            return
+        check.require_memory(2 * buffer.size + 10 * len(buffer), "features")
+        self.idle = [], []
+        self.group, self.lockstep = (_FEW, 1) if count * dim < _CACHED_BYTES else (_MANY, _LOCKSTEP)
+        indices = np.arange(count, dtype=np.int64)
+        active = indices[self.discards[:count] == 0] if self.discards.size else indices
+        self.codes = Codes(Frame(buffer, active), buffer, _searcher())
+        self.codes.encode(Rows(buffer), indices)
+
+    def write(self, indices: Array, rows: Array) -> None:
+        self.buffer[indices] = rows
+        self.changes += len(indices)
+        if self.codes is not None:
+            self.misfits += self.codes.encode(Rows(self.buffer), indices)
+
+    def is_discarded(self, indices: Array) -> Array:
+        return self.discards[indices] != 0 if self.discards.size else np.zeros(len(indices), bool)
+
+    def mark(self, indices: Array, discarded: int) -> None:
+        """Hide rows from the editions that have this many discards, or more."""
+        if not self.discards.size:
+            self.discards = np.zeros(len(self.buffer), np.int64)
+        self.discards[indices] = discarded
+        self.changes += len(indices)
+
+    def refitted(self, count: int) -> "Shelf":
+        """This shelf, or one with new codes if the changes have been so many that they pay for that."""
+        if self.codes is None or max(self.changes * _CHANGE_SHARE, self.misfits * _MISFIT_SHARE) < count:
+            return self
+        shelf = Shelf(self.buffer, count, is_own=self.is_own, discards=self.discards)
+        shelf.readers = self.readers
+        return shelf
+
+    def lend(self, count: int) -> Array:
+        """The first rows, read-only. The shelf counts as being read while this very object lives."""
+        features = self.buffer[:count]
+        features.flags.writeable = False
+        self.readers = [*(reader for reader in self.readers if reader() is not None), weakref.ref(features)]
+        return features
+
+    def is_left_alone(self) -> bool:
+        """Waits for the readers to finish, for about as long as a copy would take."""
+        deadline = time.monotonic() + self.buffer.nbytes / _COPY_BYTES_PER_SECOND
+        while any(reader() is not None for reader in self.readers):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+    def new_search(self, *, shortlist: bool = True) -> Search:
+        dim = self.buffer.shape[1]
+        if self.codes is None:
+            return _blank_search(dim).copy()
+        return Search(dim, screened=True, capacity=len(self.buffer) if shortlist else 0)
+
+
+class Edition:
+    """What a search needs of a catalogue as it is at one time. Whoever searches it must hold it meanwhile."""
+
+    def __init__(self, shelf: Shelf, count: int, discarded: int, magnitude: float) -> None:
+        self.shelf, self.features, self.discarded, self.token = shelf, shelf.lend(count), discarded, next(_tokens)
+        self.discards, self.idle = shelf.discards, shelf.idle
+        codes = shelf.codes or empty_snapshot(self.features.shape[1]).codes
+        self.snapshot = Snapshot(self.features, codes, shelf.discards, discarded, self.token, magnitude)
+
+    def active(self) -> Array:
+        if not self.discarded:
+            return np.ones(len(self.features), bool)
+        discards = self.discards[: len(self.features)]
+        return (discards == 0) | (discards > self.discarded)
+
+    def new_search(self, *, shortlist: bool = True) -> Search:
+        """A search that keeps this edition alive by itself."""
+        search = self.shelf.new_search(shortlist=shortlist)
+        search.snapshot = self.snapshot
+        entry(search, Search.attach, self.snapshot._numba_type_)(int(self.snapshot))
+        return search
+
+    def clerk(self, is_batch: bool) -> Clerk:
+        """Borrow a clerk, which is then put back in its `idle`. Taking it from a list is atomic, so needs no lock."""
+        try:
+            clerk = self.idle[is_batch].pop()
+        except IndexError:
+            shelf, group = self.shelf, self.shelf.group if is_batch else 1
+            helper = shelf.new_search(shortlist=False) if shelf.group > 1 else None
+            clerk = Clerk(
+                shelf.new_search(shortlist=group == 1), group, self.idle[is_batch], helper, min(shelf.group, _LOCKSTEP)
+            )
+        if clerk.token != self.token:
+            clerk.attach(self.snapshot, self.token, 0, len(self.features))
+        return clerk
+
+
+@functools.lru_cache(maxsize=16)
+def _blank_search(dim: int) -> Search:
+    """Copying one is far quicker than building one."""
+    return Search(dim)
+
+
+@functools.cache
+def _searcher() -> int:
+    return kernel_address(search_screened, Search(1)._numba_type_, INDICES)

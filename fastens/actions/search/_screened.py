@@ -1,0 +1,97 @@
+"""The search of a catalogue that has codes, for one query or for several that share a pass."""
+
+import math
+
+from fastens._runtime import Array, inlined, outlined, sibling
+from fastens.actions.search._search import Search
+from fastens.actions.search._sieve import HELD, sweep_four
+from fastens.kernels.codes import BLOCK
+
+_TILE_BYTES = 2**17  # stay in the second-level cache while every search of a group reads them
+_MOST_TILE = HELD // 4
+_COARSE_SHARE = 128  # the coarse codes pay while they leave at most one row in this many to be scored
+_DISTRUST = 32  # queries
+
+
+@outlined
+def search_screened(first: Search, offsets: Array) -> None:
+    """Find the leaders of those searches, at these offsets from `first`, that are waiting. They have one snapshot."""
+    group = first.scan.places[2 * HELD :]  # beyond what a sieve uses
+    for start in range(0, offsets.size, group.size):
+        count = 0
+        for i in range(start, min(start + group.size, offsets.size)):
+            search = sibling(first, offsets[i])
+            if search.waiting and _needs_pass(search):
+                group[count] = offsets[i]
+                count += 1
+        if count > 2:
+            _pass_together(first, group[:count])
+        for i in range(count):
+            search = sibling(first, group[i])
+            if count <= 2:
+                _pass_alone(search)
+            _remember(search)
+
+
+@outlined
+def _needs_pass(search: Search) -> bool:
+    scan, leaders, codes = search.scan, search.scan.leaders, search.snapshot.codes
+    search.waiting = 0
+    if not search.sieve.probe.aim(scan.query, codes.frame):
+        scan.offer_range(search.first, search.last)
+        return False
+    if leaders.size == 1 and search.first <= search.index < search.last and leaders.allows(search.index):
+        leaders.floor = max(-math.inf, scan.rows.score_one(search.index, scan.query))  # the last winner is hard to beat
+    if search.shortlist.order.size and search.shortlist.settle(codes, search.sieve, scan):
+        _remember(search)
+        return False
+    return True
+
+
+@inlined
+def _remember(search: Search) -> None:
+    if search.shortlist.order.size:
+        search.shortlist.remember(search.sieve.probe, search.scan.leaders.floor)
+
+
+@inlined
+def _blocks(search: Search) -> tuple[int, int]:
+    return search.first // BLOCK, (search.last + BLOCK - 1) // BLOCK
+
+
+@inlined
+def _drain(search: Search) -> None:
+    search.sieve.drain(search.scan, search.alone[:0], search.last)
+
+
+@outlined
+def _pass_alone(search: Search) -> None:
+    """Memory sets the pace of one query, so it reads the coarse codes for as long as they rule out enough."""
+    sieve, codes, (block, stop) = search.sieve, search.snapshot.codes, _blocks(search)
+    sieve.distrust = max(sieve.distrust - 1, 0)
+    sieve.start(codes, len(codes.coarse) > 0 and sieve.distrust == 0, search.floor())
+    while block < stop:
+        block = sieve.sweep(codes.coarse if sieve.is_coarse else codes.fine, codes.scales, block, stop)
+        _drain(search)
+        if sieve.is_coarse and sieve.scored * _COARSE_SHARE > search.last - search.first:
+            sieve.distrust = _DISTRUST
+            sieve.start(codes, False, search.floor())
+
+
+@outlined
+def _pass_together(first: Search, group: Array) -> None:
+    codes, (start, stop) = first.snapshot.codes, _blocks(first)
+    tile = min(max(_TILE_BYTES // codes.fine.strides[0], 1), _MOST_TILE)
+    for i in range(group.size):
+        sibling(first, group[i]).sieve.start(codes, False, sibling(first, group[i]).floor())
+    for block in range(start, stop, tile):
+        end = min(block + tile, stop)
+        for i in range(0, group.size & -4, 4):
+            a, b = sibling(first, group[i]).sieve, sibling(first, group[i + 1]).sieve
+            sweep_four(a, b, sibling(first, group[i + 2]).sieve, sibling(first, group[i + 3]).sieve, codes, block, end)
+        for i in range(group.size):
+            search = sibling(first, group[i])
+            if i >= group.size & -4:
+                search.sieve.sweep(codes.fine, codes.scales, block, end)
+            if end == stop or search.sieve.held + tile > HELD:
+                _drain(search)

@@ -1,0 +1,168 @@
+"""One query's pass over the codes. It bounds every row's score, and scores the rows with the best bounds first."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import float32, uint64
+
+from fastens._runtime import Array, State, compiled, inlined, outlined
+from fastens.actions.search._codes import COARSE_STEP, MISFIT, Codes
+from fastens.actions.search._filter import CHUNK
+from fastens.actions.search._frame import Probe
+from fastens.actions.search._scan import Scan
+from fastens.kernels import simd
+from fastens.kernels.codes import BLOCK, any_at_least, byte_dots, load_halves, nibble_dots
+
+HELD = 64
+"""The most blocks whose bounds wait to be looked at."""
+
+_ALL = np.uint64(2**64 - 1)
+_BY_LANES = 40  # up to this rank, the lanes' largest bounds nearly are the largest bounds
+
+
+@inlined
+def bounds_of(sums: Any, scales: Any) -> Any:
+    return simd.multiply(simd.convert(scales, sums), scales)
+
+
+@inlined
+def _load(bounds: Array, index: Any) -> Any:
+    return simd.load(simd.splat(float32(0.0), BLOCK), bounds, index)
+
+
+class Sieve(State):
+    probe: Probe
+    is_coarse: int
+    bias: int
+    cut: float  # a row with a lower bound cannot end among the leaders
+    held: int
+    bounds: Array  # of each held block
+    blocks: Array
+    sample: Array
+    scored: int  # rows, for this query
+    distrust: int  # how many more queries skip the coarse codes, since they last ruled out too little
+
+    def __init__(self, dim: int, held: int) -> None:
+        super().__init__(
+            **dict.fromkeys(("is_coarse", "bias", "held", "scored", "distrust"), 0),
+            cut=0.0,
+            probe=Probe(dim),
+            blocks=np.zeros(held, np.int64),
+            sample=np.zeros(BLOCK if held else 0, np.float32),
+            bounds=np.zeros((held, BLOCK), np.float32),
+        )
+
+    @inlined
+    def start(self, codes: Codes, is_coarse: bool, floor: float) -> None:
+        self.is_coarse, self.bias, self.held, self.scored = is_coarse, codes.bias(self.probe, is_coarse), 0, 0
+        self._raise_cut(floor)
+
+    @inlined
+    def _raise_cut(self, floor: float) -> None:
+        cut = self.probe.least_sum(floor) * (1.0 / COARSE_STEP if self.is_coarse else 1.0)
+        self.cut = float32(max(min(cut - 2.0**-21 * abs(cut), MISFIT), -MISFIT))  # bounds are rounded to float32
+
+    @inlined
+    def hold(self, block: int, bounds: Any) -> None:
+        if any_at_least(bounds, float32(self.cut)):
+            simd.store(self.bounds, (self.held, 0), bounds)
+            self.blocks[uint64(self.held)] = block
+            self.held += 1
+
+    @outlined
+    def sweep(self, packed: Array, scales: Array, start: int, stop: int) -> int:
+        """Bound the blocks from `start` on, until `stop` or until no more can be held. Returns where it ended."""
+        weights, bias, block = (self.probe.weights,), (self.bias,), start
+        while block < stop and self.held < HELD:
+            if self.is_coarse:
+                sums = nibble_dots(packed, block, weights, bias)
+            else:
+                sums = byte_dots(packed, block, weights, bias)
+            self.hold(block, bounds_of(sums[0], load_halves(scales, block * BLOCK)))
+            block += 1
+        return block
+
+    @outlined
+    def drain(self, scan: Scan, order: Array, count: int) -> None:
+        """Offer the held rows that may win. They lie among `count` places, which hold the rows `order` if given.
+
+        The best bounds go first, as their scores raise the cut to nearly its final height.
+        """
+        leaders, ceiling = scan.leaders, math.inf
+        rank = leaders.size + (leaders.size >> 2)
+        while self.held and self.cut < ceiling:
+            is_searching = ceiling == math.inf or not leaders.is_full()
+            level = max(self._level(rank), self.cut) if is_searching else self.cut
+            if level < ceiling:
+                self._offer_between(level, ceiling, scan, order, count)
+                self._raise_cut(leaders.floor)
+            ceiling, rank = min(level, ceiling), 4 * rank
+        self.held = 0
+
+    @inlined
+    def _level(self, rank: int) -> float:
+        """About the bound that has this rank among those held."""
+        if rank <= _BY_LANES:
+            sample = _load(self.bounds, (0, 0))
+            for place in range(1, self.held):
+                sample = simd.maximum(_load(self.bounds, (place, 0)), sample)
+            if rank == 1:
+                return simd.largest(sample)
+        else:
+            sample, rank = _load(self.bounds, (self.held >> 1, 0)), rank // self.held + 1
+        simd.store(self.sample, 0, sample)
+        level, left = -math.inf, _ALL
+        while left:  # quickselect, with a bit for each lane that is still in question
+            pivot = simd.item(self.sample, simd.lowest_bit(left))
+            bits = simd.lanes_at_least(sample, pivot)
+            excess = simd.count_bits(bits) - rank
+            if 0 <= excess <= rank >> 2:
+                return pivot
+            level = pivot if excess > 0 else level
+            left &= (left - uint64(1)) & (bits if excess > 0 else ~bits)
+        return level
+
+    @compiled
+    def _offer_between(self, level: float, ceiling: float, scan: Scan, order: Array, count: int) -> None:
+        marks, firsts, marked = scan.places[:HELD], scan.places[HELD:], uint64(0)
+        for place in range(self.held):  # with no branch, as each would be a guess
+            bounds = _load(self.bounds, (place, 0))
+            bits = simd.lanes_at_least(bounds, float32(level))
+            if ceiling < math.inf:
+                bits &= ~simd.lanes_at_least(bounds, float32(ceiling))
+            marks[marked], firsts[marked] = bits, simd.item(self.blocks, place) * BLOCK
+            marked += uint64(bits != 0)
+        indices, listed = scan.indices, 0
+        for place in range(marked):
+            bits, first = uint64(marks[place]), firsts[place]
+            self.scored += simd.count_bits(bits)
+            if bits == _ALL and order.size == 0:
+                scan.offer_range(first, min(first + BLOCK, count))
+                continue
+            if count - first < BLOCK:
+                bits &= (uint64(1) << uint64(count - first)) - uint64(1)
+            while bits:
+                index, bits = first + simd.lowest_bit(bits), bits & (bits - uint64(1))
+                indices[uint64(listed)] = index = simd.item(order, index) if order.size else index
+                listed += scan.leaders.allows(index)
+            if listed > CHUNK - BLOCK:
+                scan.offer_listed(listed)
+                listed = 0
+        scan.offer_listed(listed)
+
+
+@outlined
+def sweep_four(a: Sieve, b: Sieve, c: Sieve, d: Sieve, codes: Codes, start: int, stop: int) -> None:
+    """`sweep` for four queries that have room for these blocks, and share each load of the fine codes."""
+    packed, halves = codes.fine, codes.scales
+    weights, biases = (
+        (a.probe.weights, b.probe.weights, c.probe.weights, d.probe.weights),
+        (a.bias, b.bias, c.bias, d.bias),
+    )
+    for block in range(start, stop):
+        sums, scales = byte_dots(packed, block, weights, biases), load_halves(halves, block * BLOCK)
+        a.hold(block, bounds_of(sums[0], scales))
+        b.hold(block, bounds_of(sums[1], scales))
+        c.hold(block, bounds_of(sums[2], scales))
+        d.hold(block, bounds_of(sums[3], scales))
