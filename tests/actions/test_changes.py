@@ -150,7 +150,7 @@ def test_rows_of_a_new_scale_leave_few_rows_to_score(rng, unit):
     catalogue, queries = fe.FiniteActions(rng.standard_normal((5000, 150))), rng.standard_normal((2, 150))
     added = catalogue.append(unit * rng.standard_normal((20, 150)))
     for query in queries:
-        assert catalogue.argmax(query) == np.argmax(catalogue.features @ query)
+        assert catalogue.argmax(query) == best(catalogue.features, catalogue.active, query, 1)[0, 0]
         assert catalogue._publish().idle[0][0].desk.search.sieve.scored < 100
         catalogue.discard(added)
 
