@@ -100,7 +100,8 @@ def sheet_as_csv(file: IO[bytes], choice: str | None, decimal: str) -> tuple[str
         rows, width = [], 0
         for row in book[choice or used[0]].values if choice or used else ():
             rows.append(row)
-            require_memory(64 * len(rows) * (width := max(width, len(row))), "the sheet")
+            if len(row) > width or len(rows) % 1024 == 0:  # one far cell makes a small file a huge table
+                require_memory(64 * len(rows) * (width := max(width, len(row))), "the sheet")
     texts = ((j, cell) for row in rows for j, cell in enumerate(row) if isinstance(cell, str))
     padded = {j for j, cell in texts if re.fullmatch(r"0\d+", cell)}
     writer = csv.writer(text := io.StringIO())

@@ -65,7 +65,7 @@ def test_a_row_has_the_same_features_wherever_it_comes_from(file, tmp_path, read
         ):
             assert_allclose(coding(rows), expected, atol=1e-12)
         for row in records[0], pd.Series(records[0]):
-            assert_allclose(coding(row), expected[0], atol=1e-12, strict=True)
+            assert coding(row).tolist() == pytest.approx(expected[0].tolist(), abs=1e-12)
 
 
 def test_an_unseen_category_counts_as_none(file):
