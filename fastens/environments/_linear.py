@@ -31,7 +31,7 @@ Link = Literal["identity", "logistic", "log"]
 Likeness = tuple[bool, Hashable]  # whether each instance has rows of its own, and all else that must agree
 
 _SMALL_SET = 2**13  # entries
-_SHORT_SCANS = 2**20  # entries that a run scans in the time it takes to prepare a catalogue and a world
+_SHORT_SCANS = 2**21  # entries that a run scans in the time it takes to prepare a catalogue and a world
 _SCORES_AT_ONCE = 2**18
 _SURELY_IN_RANGE = 1e80  # a sum of squares
 _NO_CHANGES = np.zeros(0, np.int64)

@@ -15,7 +15,7 @@ ACTIONS = {
     "own": lambda rng: rng.standard_normal((RUNS, 23, DIM)),
     "own float32": lambda rng: rng.standard_normal((RUNS, 23, DIM), np.float32),
     "own with ties": lambda rng: rng.integers(2, size=(RUNS, 23, DIM)),
-    "own and many": lambda rng: rng.standard_normal((RUNS, 9000, DIM)) / 2,
+    "own and many": lambda rng: rng.standard_normal((RUNS, 20_000, DIM)) / 2,
     "shared": lambda rng: rng.standard_normal((23, DIM)),
     "changing": lambda rng: fe.ChangingActions.subsets(rng.standard_normal((23, DIM)), 5),
     "infinite": lambda rng: fe.Ball(DIM),
