@@ -8,7 +8,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 from numba import from_dtype, types
@@ -19,6 +19,7 @@ from fastens._runtime._state_type import Field, StateType, state_type
 from fastens._runtime.check import Array, require_memory
 
 Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
 REAL, INTEGER = types.float64, types.int64
 ANY_VECTOR = types.Array(REAL, 1, "A", readonly=True)
 C_MATRIX = types.Array(REAL, 2, "C", readonly=True)
@@ -163,7 +164,9 @@ class State:
 AnyState = TypeVar("AnyState", bound=State)
 
 
-def entry(state: State, kernel: Any, *argument_types: Any) -> Callable[..., Any]:
+def entry(
+    state: AnyState, kernel: Callable[Concatenate[AnyState, Arguments], Value], *argument_types: Any
+) -> Callable[Arguments, Value]:
     """`kernel(state, …)` for arguments known to have these types. It skips a lookup that costs more than a step.
 
     The result holds the state's address, so it must not outlive the state.
@@ -172,7 +175,7 @@ def entry(state: State, kernel: Any, *argument_types: Any) -> Callable[..., Any]
     for known, function in kind.entries.get(kernel, ()):  # comparing types is quicker than hashing them
         if known == argument_types:
             return functools.partial(function, state._address)
-    function = kernel.compile((kind, *argument_types))
+    function = cast(Any, kernel).compile((kind, *argument_types))
     kind.entries.setdefault(kernel, []).append((argument_types, function))
     return functools.partial(function, state._address)
 

@@ -31,7 +31,7 @@ def outside_values(function: FunctionType) -> Iterator[Any]:
 @functools.cache
 def all_names(code: CodeType) -> tuple[str, ...]:
     """Of globals and attributes, in nested functions too."""
-    return code.co_names + tuple(name for inner in _nested(code) for name in all_names(inner))
+    return code.co_names + tuple(name for inner in nested_code(code) for name in all_names(inner))
 
 
 @functools.cache
@@ -51,8 +51,8 @@ def _global_paths(code: CodeType) -> tuple[tuple[str, ...], ...]:
             paths[-1].append(code.co_names[argument >> _ATTRIBUTE_SHIFTS[operation]])
         else:
             is_open = False
-    return (*dict.fromkeys(map(tuple, paths)), *(path for inner in _nested(code) for path in _global_paths(inner)))
+    return (*dict.fromkeys(map(tuple, paths)), *(path for inner in nested_code(code) for path in _global_paths(inner)))
 
 
-def _nested(code: CodeType) -> list[CodeType]:
+def nested_code(code: CodeType) -> list[CodeType]:
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]

@@ -23,7 +23,10 @@ from fastens._runtime._jit.bytecode import all_names, outside_values
 from fastens._runtime._jit.digest import Digest, is_foundation, name_of, package_of
 from fastens._version import __version__
 
-_COMPILER = ("_state_type", *(f"_jit.{name}" for name in ("__init__", "kernel", "machine", "pieces", "pipeline")))
+_COMPILER = (
+    "_state_type",
+    *(f"_jit.{name}" for name in ("__init__", "kernel", "lowering", "machine", "pieces", "pipeline")),
+)
 _LARGEST_CONSTANT_BYTES = 10**6  # Numba refers to a larger array, or a strided one, by its address
 _SELF_DESCRIBING = (
     *(types.Number, types.Boolean, types.NoneType, types.UnicodeType, types.RangeType, types.SliceType),
@@ -204,7 +207,9 @@ def _stamp() -> str:
     names = [f"fastens._runtime.{name}".removesuffix(".__init__") for name in _COMPILER]
     specs: list[Any] = [importlib.util.find_spec(name) for name in names]
     versions = __version__, sys.version, np.__version__, numba.__version__, llvmlite.__version__
-    return Digest().of((versions, [spec.loader.get_code(spec.name) for spec in specs]))
+    return Digest().of(
+        (versions, [spec.loader.get_source(spec.name) or spec.loader.get_code(spec.name) for spec in specs])
+    )
 
 
 _STAMP = _stamp()

@@ -10,6 +10,7 @@ from numba.core.environment import Environment, lookup_environment
 from numba.core.registry import cpu_target
 
 from fastens._runtime._jit.guard import guarded
+from fastens._runtime._jit.pipeline import load_definitions
 
 _ENVIRONMENT = "_ZN08NumbaEnv"
 _ADDRESSES = ("numba.dynamic.globals", ".numba.unresolved$")
@@ -50,7 +51,7 @@ class Loader:
         codegen, codes = context.codegen(), {code.symbol: code for code in self.codes if code.symbol not in _loaded}
         missing = {name for code in codes.values() for name in code.imports} - codes.keys() - _loaded.keys()
         if not all(map(llvm.address_of_symbol, missing)):
-            context.refresh()  # which defines the rest of Numba's C functions, but takes longer than all else here
+            load_definitions()  # which defines the rest of Numba's C functions, but takes longer than all else here
         for code in codes.values():
             _loaded[code.symbol] = [code]
             codegen._engine._ee.add_object_file(llvm.ObjectFileRef.from_data(code.content))
@@ -71,8 +72,10 @@ def simplify(draft: Any, symbol: str) -> Lowered:
     module = _join(llvm.parse_assembly(cgutils.normalize_ir_text(str(part))) for part in draft.modules)
     module.verify()
     for function in module.functions:
-        if not function.is_declaration:
-            passes, builder = draft.codegen._function_pass_manager()
+        if not function.is_declaration and config.OPT != 0:
+            builder = llvm.create_pass_builder(target_machine(), llvm.create_pipeline_tuning_options(int(config.OPT)))
+            passes = builder.getFunctionPassManager()
+            passes.add_refprune_pass()
             passes.run(function, builder)
     for library in draft.libraries:
         module.link_in(library._get_module_for_linking(), preserve=True)

@@ -3,17 +3,25 @@
 Numba would do both for every function, and again inside each of its callers.
 """
 
-from typing import Any
+import functools
+import importlib
+from typing import Any, ClassVar
 
-from numba.core import compiler, funcdesc, ir, ir_utils, itanium_mangler, lowering, types
+from numba.core import compiler, funcdesc, itanium_mangler, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
+from numba.core.environment import Environment
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
-from numba.core.typed_passes import IRLegalization, NoPythonSupportedFeatureValidation
 
+from fastens._runtime._jit.bytecode import nested_code
 from fastens._runtime._jit.keys import is_own
+from fastens._runtime._jit.lowering import CheckedLower, QuickLower
 
-NOT_WHOLE = "field {} holds whole numbers, as its first value did: to store a fraction, start it as a float, like 0.0"
+_NEEDLESS = (
+    *(untyped_passes.WithLifting, untyped_passes.InlineClosureLikes, untyped_passes.MakeFunctionToJitFunction),
+    *(typed_passes.NopythonRewrites, typed_passes.NoPythonSupportedFeatureValidation, typed_passes.IRLegalization),
+)
+"""For a function of ours that makes no arrays and has no inner functions. The last marks where variables die."""
 _drafts: list["Draft"] = []
 
 
@@ -47,6 +55,7 @@ def lower(function: Any, argument_types: tuple[Any, ...], key: str, *, inline: b
     options = {"nopython": True, "fastmath": False, "error_model": "numpy", "forceinline": inline, "_nrt": allocates}
     flags = cpu_target.options.parse_as_flags(compiler.Flags(), options)
     contexts = cpu_target.typing_context, cpu_target.target_context
+    load_definitions()
     _drafts.append(Draft(key))
     try:
         compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, pipeline_class=_Compiler)
@@ -58,9 +67,9 @@ def lower(function: Any, argument_types: tuple[Any, ...], key: str, *, inline: b
 def wrap(description: Any, key: str, *, allocates: bool) -> Draft:
     """The function that Python calls: it unboxes the arguments, and releases the GIL."""
     draft, context = Draft(key), cpu_target.target_context
-    context.refresh()
+    load_definitions()
     draft.description = description
-    draft.environment = lowering.Environment.from_fndesc(description)
+    draft.environment = Environment.from_fndesc(description)
     context = context.subtarget(enable_nrt=allocates, fndesc=description, environment=draft.environment)
     with context.push_code_library(draft):
         context.create_cpython_wrapper(draft, description, draft.environment, None, release_gil=True)
@@ -68,13 +77,51 @@ def wrap(description: Any, key: str, *, allocates: bool) -> Draft:
     return draft
 
 
+@functools.cache
+def load_definitions() -> None:
+    """Numba's definitions of functions. It would import SciPy's BLAS just to learn that it can, which we know."""
+    linalg: Any = importlib.import_module("numba.np.linalg")
+    ensure_blas, linalg.ensure_blas = linalg.ensure_blas, lambda: None
+    try:
+        importlib.import_module("numba.np.arraymath")
+    finally:
+        linalg.ensure_blas = ensure_blas
+    cpu_target.target_context.refresh()
+
+
+class _Typing:
+    """Numba's typing context, which remembers the result of an operator. Numba tries dozens of templates each time."""
+
+    _signatures: ClassVar[dict[Any, Any]] = {}
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
+        is_operator = getattr(getattr(function, "typing_key", None), "__module__", None) == "_operator"
+        if not (is_operator and all(isinstance(kind, types.Number) for kind in args)):
+            return self._context.resolve_function_type(function, args, kws)
+        key = function, *args
+        if key not in self._signatures:
+            self._signatures[key] = self._context.resolve_function_type(function, args, kws)
+        return self._signatures[key]
+
+
 class _Compiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
-        builder, passes = compiler.DefaultPassBuilder, PassManager("nopython")
-        passes.passes += builder.define_untyped_pipeline(self.state).passes
-        passes.passes += builder.define_typed_pipeline(self.state).passes
-        for last in (NoPythonSupportedFeatureValidation, IRLegalization, _Lowering):
-            passes.add_pass(last, last.name())
+        builder, function = compiler.DefaultPassBuilder, self.state.func_id.func
+        usual = builder.define_untyped_pipeline(self.state).passes + builder.define_typed_pipeline(self.state).passes
+        last = [typed_passes.NoPythonSupportedFeatureValidation, typed_passes.IRLegalization, _Lowering]
+        is_plain = is_own(function) and not self.state.flags.nrt and not nested_code(function.__code__)
+        if is_plain:
+            self.state.typingctx = _Typing(self.state.typingctx)
+        passes = PassManager("nopython")
+        for step in [step for step, _ in usual] + last:
+            if not (is_plain and step in _NEEDLESS):
+                passes.add_pass(step, step.name())
         passes.finalize()
         return [passes]
 
@@ -91,42 +138,9 @@ class _Lowering(LoweringPass):
         draft.description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             *typed, mangler=draft.mangle, inline=state.flags.forceinline, noalias=False, abi_tags=()
         )
-        kind = lowering.Lower if is_own(state.func_id.func) else _CheckedLower
+        kind = QuickLower if is_own(state.func_id.func) else CheckedLower
         with state.targetctx.push_code_library(draft):
             lowerer = kind(state.targetctx, draft, draft.description, state.func_ir, metadata=state.metadata)
             lowerer.lower()
         draft.environment, state.cr = lowerer.env, draft
         return False
-
-
-class _CheckedLower(lowering.Lower):
-    """For users' code. A field has the type of its first value, and Numba would silently round what is stored in it."""
-
-    def lower_inst(self, statement: Any) -> None:
-        if isinstance(statement, ir.SetAttr):
-            self._check(statement.target, statement.attr, statement.value)
-        elif isinstance(statement, ir.SetItem | ir.StaticSetItem):
-            source = ir_utils.guard(self.func_ir.get_definition, statement.target)
-            while getattr(source, "op", None) in ("getitem", "static_getitem"):
-                source = ir_utils.guard(self.func_ir.get_definition, source.value)
-            if getattr(source, "op", None) == "getattr":
-                self._check(source.value, source.attr, statement.value)
-        super().lower_inst(statement)
-
-    def _check(self, owner: Any, name: str, variable: Any) -> None:
-        if not hasattr(self.typeof(owner.name), "key_parts"):
-            return
-        field, given = self.typeof(owner.name).fields[name].type, self.typeof(variable.name)
-        held = getattr(field, "dtype", field)
-        if not isinstance(held, types.Integer | types.Boolean):
-            return
-        if isinstance(getattr(given, "dtype", None), types.Float):
-            raise TypeError(NOT_WHOLE.format(name))
-        if isinstance(given, types.Float):
-            builder, value = self.builder, self.loadvar(variable.name)
-            if held == types.boolean:
-                kept = builder.uitofp(self.context.cast(builder, value, given, held), value.type)
-            else:
-                kept = builder.call(builder.module.declare_intrinsic("llvm.floor", [value.type]), [value])
-            with builder.if_then(builder.fcmp_unordered("!=", kept, value), likely=False):
-                self.return_exception(TypeError, (NOT_WHOLE.format(name),), loc=self.loc)
