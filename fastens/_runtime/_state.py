@@ -8,7 +8,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numba import from_dtype, types
@@ -19,7 +19,6 @@ from fastens._runtime._state_type import Field, StateType, state_type
 from fastens._runtime.check import Array, require_memory
 
 Value = TypeVar("Value")
-Arguments = ParamSpec("Arguments")
 REAL, INTEGER = types.float64, types.int64
 ANY_VECTOR = types.Array(REAL, 1, "A", readonly=True)
 C_MATRIX = types.Array(REAL, 2, "C", readonly=True)
@@ -165,8 +164,8 @@ AnyState = TypeVar("AnyState", bound=State)
 
 
 def entry(
-    state: AnyState, kernel: Callable[Concatenate[AnyState, Arguments], Value], *argument_types: Any
-) -> Callable[Arguments, Value]:
+    state: AnyState, kernel: Callable[Concatenate[AnyState, ...], Value], *argument_types: Any
+) -> Callable[..., Value]:
     """`kernel(state, …)` for arguments known to have these types. It skips a lookup that costs more than a step.
 
     The result holds the state's address, so it must not outlive the state.

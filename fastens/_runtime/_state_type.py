@@ -27,6 +27,8 @@ class Field(NamedTuple):
 
 
 class StateType(NamedType):
+    _editable: tuple[type, ...]  # the users' classes in it
+
     def __init__(self, cls: type, fields: tuple[tuple[str, Field], ...]) -> None:
         self.cls, self.fields = cls, dict(fields)
         self.entries: dict[Any, list[tuple[tuple[Any, ...], Any]]] = {}

@@ -97,14 +97,7 @@ def test_a_read_only_install_caches_at_home_or_nowhere(python, install, tmp_path
     assert python.run(DOUBLE, **install) == ("1", "")
 
 
-def test_an_edit_to_a_callee_in_another_file_is_noticed(python, install, tmp_path):
-    assert python.run(DOUBLE, **install)[0] == "1"
-    products = tmp_path / "fastens" / "kernels" / "products.py"
-    products.write_text(products.read_text("utf-8").replace("totals(a, b, c, d)", "totals(b, a, c, d)"), "utf-8")
-    assert python.run(DOUBLE, **install)[0] == "0"
-
-
-def test_it_runs_from_a_zip_and_notices_a_new_one(python, install, tmp_path):
+def test_an_edit_to_a_callee_in_another_file_is_noticed_even_in_a_zip(python, install, tmp_path):
     (tmp_path / "empty").mkdir()
     products = tmp_path / "fastens" / "kernels" / "products.py"
     for expected in ("1", "0"):
@@ -143,31 +136,34 @@ def inner(state):
 def outer(state):
     return inner(state)
 
-print(outer(state), len(recorder.buffer) > 0)
+print(outer(state))
+state.show(np.zeros(3))
+print(len(recorder.buffer) > 0)
 """
 
 
-def test_a_users_class_is_cached_until_it_is_edited(python, tmp_path):
-    code = OWN_STATE + "state.show(np.zeros(3)); print(len(recorder.buffer) > 0)"
-    outputs = [python.run(code.format(step), NUMBA_CACHE_DIR=tmp_path)[0].split() for step in (2, 2, 3)]
-    assert outputs == [["3.0", "True"], ["3.0", "False"], ["4.0", "True"]]
-
-
-def test_a_users_cached_function_follows_the_code_of_a_state(python, tmp_path):
+def test_users_classes_and_cached_functions_follow_the_code_of_a_state(python, tmp_path):
     """The script stays as it is, as it would over an upgrade, so Numba alone would see no change."""
     (tmp_path / "script.py").write_text(OWN_STATE.format("float(__import__('os').environ['STEP'])") + CALLERS)
     code = f"import sys; sys.path.append({str(tmp_path)!r}); import script"
-    outputs = [python.run(code, NUMBA_CACHE_DIR=tmp_path, STEP=step)[0] for step in (2, 2, 3, 2)]
-    assert outputs == ["3.0 True", "3.0 False", "4.0 True", "3.0 False"]
+    outputs = [python.run(code, NUMBA_CACHE_DIR=tmp_path, STEP=step)[0].split() for step in (2, 3, 2)]
+    assert outputs == [["3.0", "5.0", "True"], ["4.0", "7.0", "True"], ["3.0", "5.0", "False"]]
 
-
-def test_a_users_cache_that_names_classes_of_the_first_release_is_dropped(python, tmp_path):
-    (tmp_path / "script.py").write_text(OWN_STATE.format(2) + CALLERS)
-    code = f"import sys; sys.path.append({str(tmp_path)!r}); import script"
-    python.run(code, NUMBA_CACHE_DIR=tmp_path)
-    (index,) = tmp_path.rglob("*outer*.nbi")
+    (index,) = tmp_path.rglob("*outer*.nbi")  # as the first release left it, with a class that is gone
     index.write_bytes(pickle.dumps(numba.__version__) + b"cfastens._state_type\nStateType\n.")
-    assert python.run(code, NUMBA_CACHE_DIR=tmp_path)[0] == "3.0 True"
+    assert python.run(code, NUMBA_CACHE_DIR=tmp_path, STEP=2)[0].split() == ["3.0", "5.0", "True"]
+
+
+def test_a_scripts_class_that_is_sent_to_a_worker_finds_its_code_there(python, tmp_path):
+    pytest.importorskip("cloudpickle")
+    send = "import cloudpickle; state.show(np.zeros(3)); print(cloudpickle.dumps(Counter).hex())"
+    sent = python.run(OWN_STATE.format(2) + send, NUMBA_CACHE_DIR=tmp_path)[0].split()[-1]
+    receive = f"""
+import pickle
+pickle.loads(bytes.fromhex({sent!r}))(count=5.0, history=np.ones(3)).show(np.zeros(3))
+print(len(recorder.buffer))
+"""
+    assert python.run(COUNT_COMPILATIONS + receive, NUMBA_CACHE_DIR=tmp_path)[0].split() == ["7.0", "0"]
 
 
 def test_it_works_when_numba_is_switched_off(python, tmp_path):

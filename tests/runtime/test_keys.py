@@ -31,6 +31,7 @@ KEYED = {
     "kernel": "C = {}\ng = compiled(lambda: C)\n@compiled\ndef f(): return g()",
     "njit": "C = {}\nh = numba.njit(lambda: C)\ng = numba.njit(lambda: h())\n@compiled\ndef f(): return g()",
     "njit in a module": "C = {}\nsettings.g = numba.njit(lambda: C)\n@compiled\ndef f(): return settings.g()",
+    "numpy": "@compiled\ndef f(): return np.maximum({}, math.floor(np.random.random()))",
     "typed njit": "g = numba.njit('i8()')(lambda: {})\n@compiled\ndef f(): return g()",
 }
 OTHERS = {

@@ -32,6 +32,7 @@ _SELF_DESCRIBING = (
     *(types.Number, types.Boolean, types.NoneType, types.UnicodeType, types.RangeType, types.SliceType),
     *(types.Record, types.NumberClass, types.DType, types.NumPyRandomGeneratorType),
 )
+_ROUTINES = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
 _helpers: "weakref.WeakKeyDictionary[Any, tuple[str, Any]]" = weakref.WeakKeyDictionary()
 
 
@@ -68,8 +69,12 @@ class _Key(Digest):
             return value._defn, value._prefer_literal
         if isinstance(value, enum.Enum):
             return type(value), value.name
-        if isinstance(value, np.dtype | ir.Type):
+        if isinstance(value, np.dtype | ir.Type | ir.Constant):
             return str(value)
+        if isinstance(value, functools.partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, type(_own_digest)):
+            return value.__wrapped__
         if isinstance(value, type):
             return self._class_parts(value)
         overloads, package = _overloads().get(id(value), ()), package_of(value)
@@ -79,7 +84,7 @@ class _Key(Digest):
             if not is_own(value) and not _overloads().keys().isdisjoint(all_names(value.__code__)):
                 raise _UnkeyableError
             return self.function_parts(value), overloads
-        is_routine = isinstance(value, FunctionType | BuiltinFunctionType | np.ufunc | type(np.sum))
+        is_routine = isinstance(value, _ROUTINES) or _owner_of(value) == "RandomState"
         if self._root is not None or (is_routine and (is_foundation(package) or package == "fastens")):
             return package, getattr(value, "__module__", None), name_of(value), _owner_of(value), overloads
         raise _UnkeyableError
@@ -131,6 +136,8 @@ class _Key(Digest):
         """An `@njit` function. Any code that it had before we saw it as it is may hold other constants, and counts."""
         if helper in self._helpers or is_foundation(package_of(helper.py_func)):
             return name_of(helper)
+        if helper.targetoptions.get("parallel"):
+            raise _UnkeyableError  # only compiling it starts Numba's threads
         if not isinstance(helper._cache, caching.NullCache):  # Numba's cache may hand it code with old constants
             values = outside_values(helper.py_func)
             if not all(callable(value) and is_foundation(package_of(value)) for value in values):
@@ -175,7 +182,7 @@ def _owner_of(routine: Any) -> str:
 
 
 def _is_compiler(definition: Any) -> bool:
-    return definition.__module__.startswith("fastens._runtime._jit") or definition.__name__ == "StateType"
+    return str(definition.__module__).startswith("fastens._runtime._jit") or definition.__name__ == "StateType"
 
 
 def _overloads() -> dict[Any, list[Any]]:
@@ -185,7 +192,9 @@ def _overloads() -> dict[Any, list[Any]]:
 @functools.lru_cache(maxsize=1)
 def _find_overloads(*_counts: int) -> dict[Any, list[Any]]:
     """The `@overload`s that are not Numba's own, by the id of their function or the name of their method."""
-    pairs = [(id(value), t) for value, kind in builtin_registry.globals for t in getattr(kind, "templates", ())]
+    pairs: list[Any] = [
+        (id(value), t) for value, kind in builtin_registry.globals for t in getattr(kind, "templates", ())
+    ]
     pairs += [(getattr(template, "_attr", None), template) for template in builtin_registry.attributes]
     found: dict[Any, list[Any]] = {}
     for target, template in pairs:

@@ -81,8 +81,8 @@ def simplify(draft: Any, symbol: str) -> Lowered:
         module.link_in(library._get_module_for_linking(), preserve=True)
     # Numba's names are unique only within a process. It finds reference counts by theirs, so those stay.
     _hide(function for function in module.functions if function.name != symbol and not function.name.startswith("NRT_"))
-    text, constants, needs = str(module), {}, []
-    variables = list(module.global_variables)
+    text, variables, needs = str(module), list(module.global_variables), []
+    constants: dict[str, list[Any]] = {}
     for variable in variables:
         if variable.name.startswith(_ENVIRONMENT):
             held = getattr(lookup_environment(variable.name), "consts", [])
