@@ -108,7 +108,7 @@ class Desk(State):
         self.count, self.listed, search = count, listed, self.search
         borrow(self, "masks", masks)
         self.candidates.point_at(candidates, candidate_starts, tables[: 2 * candidates.size])
-        self.exclude.point_at(exclude, exclude_starts, tables[2 * candidates.size :])
+        self.exclude.point_at(exclude, exclude_starts, tables[2 * candidates.size :][: 2 * exclude.size])
         all_alike = len(masks) <= 1 and not (candidate_starts.size or exclude_starts.size)
         for number in range(min(count, 1) if all_alike and len(self.doubles) + len(self.singles) <= 1 else count):
             self.faulty = number
@@ -175,10 +175,11 @@ class Desk(State):
         self.search.answer()
         return self.search.leader(0)
 
-    @compiled
-    def rank(self, vectors: Array, slates: Array, scores: Array, indices: Array) -> None:
-        borrow(self.queries, "vectors", vectors)
-        answer_batch(self.queries, self, slates, scores, indices)
+
+@compiled
+def rank_vectors(vectors: Array, desk: Desk, slates: Array, scores: Array, indices: Array) -> None:
+    borrow(desk.queries, "vectors", vectors)
+    answer_batch(desk.queries, desk, slates, scores, indices)
 
 
 @compiled

@@ -1,5 +1,6 @@
 """Finite action sets."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastens._runtime import Array, PathLike, check, new_lock, plain_vector, uninterrupted
+from fastens._runtime import Array, PathLike, aligned_zeros, check, new_lock, plain_vector, uninterrupted
 from fastens.actions._base import ActionSet
 from fastens.actions._request import Indices, Request, checked_indices
 from fastens.actions._serve import Clerk
@@ -21,6 +22,7 @@ from fastens.storage import write_archive
 _LIMIT = 1e150
 _GROWTH = 1.5
 _SPLIT_FROM = 2**23  # entries; starting threads for fewer costs more than it saves
+_ALIGN_FROM = 2**16  # entries; it saves a line for each row that is fetched from memory
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -287,10 +289,11 @@ class FiniteActions(ActionSet):
         if fits:
             uninterrupted(change)
         else:
+            self._publish()  # so that searches need not wait meanwhile
             capacity = len(buffer) if size <= len(buffer) else int(_GROWTH * size)
             dtype = buffer.dtype if is_exact else _DOUBLE
             check.require_memory(capacity * self.dim * dtype.itemsize, "the catalogue")
-            copy = np.empty((capacity, self.dim), dtype)
+            copy = _room((capacity, self.dim), dtype)
             copy[: stock.size], copy[indices] = buffer[: stock.size], rows
             self._commit(after._replace(shelf=Shelf(copy, size, is_own=True, discards=shelf.discards)))
         self._settle()
@@ -300,11 +303,10 @@ class FiniteActions(ActionSet):
         self._stock = stock
 
     def _settle(self) -> None:
-        """Publish a change, so that searches need not wait while codes that it has worn out are fitted again."""
-        self._publish()
         stock = self._stock
-        if (shelf := stock.shelf.refitted(stock.size)) is not stock.shelf:
-            self._commit(stock._replace(shelf=shelf))
+        if stock.shelf.is_worn(stock.size):
+            self._publish()  # so that searches need not wait meanwhile
+            self._commit(stock._replace(shelf=stock.shelf.refitted(stock.size)))
 
     def _publish(self) -> Edition:
         with self._lock:
@@ -354,10 +356,14 @@ def _rebuild(features: Array, names: check.Names, active: Array | None = None) -
 
 def _copied(array: Array, dtype: np.dtype, name: str) -> Array:
     check.require_memory(array.size * (dtype.itemsize + 2), name)
-    if array.itemsize <= dtype.itemsize:
-        return np.array(array, dtype, order="C")
-    with np.errstate(over="ignore"):
-        return np.array(array, dtype, order="C")
+    copy = _room(array.shape, dtype)
+    with np.errstate(over="ignore") if array.itemsize > dtype.itemsize else contextlib.nullcontext():
+        copy[...] = array
+    return copy
+
+
+def _room(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    return (aligned_zeros if math.prod(shape) >= _ALIGN_FROM else np.empty)(shape, dtype)
 
 
 def _rank(edition: Edition, queries: Array, request: Request) -> Array:

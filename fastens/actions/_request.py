@@ -1,7 +1,7 @@
 """What a caller asks of a finite set. Types and shapes are checked here, and values when it is served."""
 
 from collections.abc import Iterable, Sequence, Set, Sized
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,8 @@ Indices = ArrayLike | Iterable[int] | Iterable[Iterable[int]]
 _NO_MASKS = np.zeros((0, 0), np.bool_)
 
 
-class Lists(NamedTuple):
-    """Index lists end to end. List i begins at `starts[i]`; with no `starts` there is one list, for all requests."""
-
-    indices: Array
-    starts: Array
+Lists = tuple[Array, Array]
+"""Index lists end to end, and where each starts. With no starts there is one list, for all requests."""
 
 
 class Request:
@@ -55,7 +52,8 @@ class Request:
         """The most rows that a request names, in a set of `count`."""
         if self.candidates is None:
             return count
-        return int(self.lengths().max(initial=0)) if self.candidates.starts.size else self.candidates.indices.size
+        indices, starts = self.candidates
+        return int(self.lengths().max(initial=0)) if starts.size else indices.size
 
     def result(self, slates: Array) -> Array:
         """Served slates as the caller expects them."""
@@ -85,16 +83,16 @@ class Request:
     def _lists(self, given: Any, name: str) -> Lists:
         """A copy, which no other thread can change between the check and the search."""
         if type(given) is np.ndarray and given.ndim == 1 and given.dtype.kind == "i":
-            return Lists(given.astype(np.int64), NO_INDICES)
+            return (given.astype(np.int64), NO_INDICES)
         if _is_nested(given):
             lists = [_indices(part, f"{name} of request {number}", 1) for number, part in enumerate(given)]
             self._join(len(lists), name)
-            return Lists(np.concatenate(lists), np.cumsum([0, *map(len, lists)], dtype=np.int64))
+            return (np.concatenate(lists), np.cumsum([0, *map(len, lists)], dtype=np.int64))
         array = _indices(given, name, 2)
         if array.ndim == 1:
-            return Lists(array, NO_INDICES)
+            return (array, NO_INDICES)
         self._join(len(array), name)
-        return Lists(array.reshape(-1), np.arange(len(array) + 1, dtype=np.int64) * array.shape[1])
+        return (array.reshape(-1), np.arange(len(array) + 1, dtype=np.int64) * array.shape[1])
 
 
 def _is_nested(given: Any) -> bool:

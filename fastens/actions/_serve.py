@@ -11,7 +11,7 @@ from fastens._runtime import ANY_VECTOR, C_MATRIX, INTEGER, LIMIT, Array, State,
 from fastens.actions import _desk
 from fastens.actions._base import ActionSet
 from fastens.actions._desk import Desk
-from fastens.actions._request import Lists, Request
+from fastens.actions._request import Request
 from fastens.actions.search._filter import NO_INDICES
 from fastens.actions.search._search import ROOM, Search, Snapshot, empty_snapshot
 
@@ -19,10 +19,42 @@ INDICES = types.Array(INTEGER, 1, "C")
 _ROOM = tuple(types.Array(kind, 2, "C") for kind in (INTEGER, types.float64, INTEGER))
 _OPENING = (INTEGER, INTEGER, types.Array(types.boolean, 2, "C", readonly=True), INTEGER, *[INDICES] * 5)
 _SETS = tuple(types.Array(kind, 3, "C", readonly=True) for kind in (types.float64, types.float32))
-_NO_LISTS = Lists(NO_INDICES, NO_INDICES)
+_NO_LISTS = NO_INDICES, NO_INDICES
+_KEPT_TABLES = 2**16
 _NO_ROOM = np.zeros((0, 0)), np.zeros((0, 0), np.int64)
 _NO_ROWS = np.zeros((0, 0))
 _NO_DOUBLES, _NO_SINGLES = np.zeros((0, 0, 0)), np.zeros((0, 0, 0), np.float32)
+
+
+class _Entry:
+    """A kernel of the desk, compiled when it is first wanted. This skips Numba's lookup, which is slow."""
+
+    def __init__(self, kernel: Any, *rest: Any, first: tuple[Any, ...] = ()) -> None:
+        self.kernel, self.first, self.rest = kernel, first, rest
+        self.known: dict[str, Callable[..., Any]] = {}  # by the name of an asker's type
+
+    @functools.cached_property
+    def call(self) -> Callable[..., Any]:
+        return self._compile(self.first)
+
+    def of(self, asker: State) -> Callable[..., Any]:
+        kind = asker._numba_type_
+        return self.known.get(kind.name) or self.known.setdefault(kind.name, self._compile((kind,)))
+
+    def _compile(self, first: tuple[Any, ...]) -> Callable[..., Any]:
+        desk, snapshot = _state_types()
+        return self.kernel.compile((*first, desk, *(snapshot if kind is Snapshot else kind for kind in self.rest)))
+
+
+@functools.cache
+def _state_types() -> tuple[Any, Any]:
+    return Desk(Search(1), 1, None, 0)._numba_type_, empty_snapshot(1)._numba_type_
+
+
+_ATTACH, _ARGMAX = _Entry(Desk.attach, Snapshot, INTEGER, INTEGER), _Entry(Desk.argmax, ANY_VECTOR)
+_LAY_OUT, _OPEN = _Entry(Desk.lay_out, *_SETS), _Entry(Desk.open, *_OPENING)
+_RANK, _ANSWER = _Entry(_desk.rank_vectors, *_ROOM, first=(C_MATRIX,)), _Entry(_desk.answer_batch, *_ROOM)
+_VISIT, _CHOOSE = _Entry(_desk.visit_batch), _Entry(_desk.choose_one, C_MATRIX)
 
 
 class Clerk:
@@ -33,44 +65,43 @@ class Clerk:
     ) -> None:
         self.desk = Desk(search, group, helper, helpers)
         self.address, self.group, self.idle, self.token = int(self.desk), group, idle, 0
+        self.tables = NO_INDICES
 
     def attach(self, snapshot: Snapshot, token: int, first: int, last: int) -> None:
-        _code(Desk.attach)(self.address, int(snapshot), first, last)
+        _ATTACH.call(self.address, snapshot, first, last)
         self.token = token
 
     def argmax(self, query: Array) -> int:
-        return _code(Desk.argmax)(self.address, query)
+        return _ARGMAX.call(self.address, query)
 
-    def open(self, request: Request, features: Array | None = None) -> Array:
-        """Check the values of a request. The result must be kept for as long as it is served."""
-        candidates, exclude = request.candidates or _NO_LISTS, request.exclude or _NO_LISTS
-        size = 2 * (candidates.indices.size + exclude.indices.size)
-        check.require_memory(8 * size, "the request")
-        tables = np.empty(size, np.int64) if size else NO_INDICES
+    def open(self, request: Request, features: Array | None) -> None:
+        """Check the values of a request, which the caller must hold while it is served."""
+        (candidates, starts), (exclude, ends) = request.candidates or _NO_LISTS, request.exclude or _NO_LISTS
+        size = 2 * (len(candidates) + len(exclude))
+        if not size <= len(self.tables) <= max(size, _KEPT_TABLES):
+            check.require_memory(8 * size, "the request")
+            self.tables = np.empty(size, np.int64)
         if features is not None:
             sets = features if features.ndim == 3 else features[None]
-            pair = (sets, _NO_SINGLES) if sets.itemsize == 8 else (_NO_DOUBLES, sets)
-            _code(Desk.lay_out)(self.address, *pair)
+            _LAY_OUT.call(self.address, *((sets, _NO_SINGLES) if sets.itemsize == 8 else (_NO_DOUBLES, sets)))
         least, listed = request.k if request.pad is None else 0, request.candidates is not None
-        if fault := _code(Desk.open)(
-            self.address, request.count, least, request.masks, listed, *candidates, *exclude, tables
+        if fault := _OPEN.call(
+            self.address, request.count, least, request.masks, listed, candidates, starts, exclude, ends, self.tables
         ):
             raise ValueError(self._explain(fault, request, features))
-        return tables
 
-    def room(self, request: Request) -> tuple[Array, Array, Array]:
-        """The slates, and what the searches need to find them."""
+    def answer(self, code: Callable[..., None], first: Any, request: Request) -> Array:
         count, k = request.count, request.k
-        check.require_memory(8 * k * (count + 2 * self.group), "size × k")
+        if count > 1 or k > ROOM:
+            check.require_memory(8 * k * (count + 2 * self.group), "size × k")
         slates = np.empty((count, k), np.int64)
-        if k <= ROOM:
-            return slates, *_NO_ROOM
-        return slates, np.empty((self.group, k)), np.empty((self.group, k), np.int64)
+        scores, indices = _NO_ROOM if k <= ROOM else (np.empty((self.group, k)), np.empty((self.group, k), np.int64))
+        code(first, self.address, slates, scores, indices)
+        return slates
 
     def rank(self, queries: Array, request: Request) -> Array:
-        _held, room = self.open(request), self.room(request)
-        _code(Desk.rank)(self.address, queries, *room)
-        return room[0]
+        self.open(request, None)
+        return self.answer(_RANK.call, queries, request)
 
     def _explain(self, fault: int, request: Request, features: Array | None) -> str:
         number, culprit, count = self.desk.faulty, self.desk.culprit, self.desk.search.scan.rows.count
@@ -101,17 +132,17 @@ def serve(actions: ActionSet | Array | int, request: Request, asker: State) -> A
     asks may come before the first of their reviews. Nothing is asked unless every request is sound.
     """
     clerk, features, _edition = _clerk_for(actions, request, request.count > 1 and request.candidates is None)
-    _tables, room = clerk.open(request, features), clerk.room(request)
-    _code(_desk.answer_batch, asker._numba_type_)(int(asker), clerk.address, *room)
+    clerk.open(request, features)
+    slates = clerk.answer(_ANSWER.of(asker), asker, request)
     clerk.idle.append(clerk)
-    return room[0]
+    return slates
 
 
 def visit(actions: ActionSet | Array | int, request: Request, asker: State) -> None:
     """Check as `serve` does, and call `asker.visit(search, number)` for each request."""
     clerk, features, _edition = _clerk_for(actions, request, False)
-    _tables = clerk.open(request, features)
-    _code(_desk.visit_batch, asker._numba_type_)(int(asker), clerk.address)
+    clerk.open(request, features)
+    _VISIT.of(asker)(asker, clerk.address)
     clerk.idle.append(clerk)
 
 
@@ -124,7 +155,7 @@ def choose(actions: Any, asker: State) -> int:
         clerk, features = _plain_clerk(actions.shape[1]), actions
     else:
         raise ValueError("actions is empty")
-    index = _code(_desk.choose_one, asker._numba_type_)(int(asker), clerk.address, features)
+    index = _CHOOSE.of(asker)(asker, clerk.address, features)
     clerk.idle.append(clerk)
     return index if index >= 0 else int(serve(actions, Request(), asker)[0, 0])  # which names the fault
 
@@ -158,27 +189,3 @@ def _plain_clerk(dim: int) -> Clerk:
 def plain_clerks(dim: int) -> list[Clerk]:
     """The idle clerks for rows that have no codes."""
     return []
-
-
-_machine_code: dict[tuple[Any, int], tuple[Callable[..., Any], Any]] = {}
-
-
-def _code(kernel: Any, asker: Any = None) -> Callable[..., Any]:
-    """A kernel of the desk, compiled for this type of asker if it takes one. It takes states as addresses."""
-    try:
-        return _machine_code[kernel, id(asker)][0]  # a type is slow to hash
-    except KeyError:
-        rest = {
-            Desk.attach: (empty_snapshot(1)._numba_type_, INTEGER, INTEGER),
-            Desk.argmax: (ANY_VECTOR,),
-            Desk.lay_out: _SETS,
-            Desk.open: _OPENING,
-            Desk.rank: (C_MATRIX, *_ROOM),
-            _desk.answer_batch: _ROOM,
-            _desk.visit_batch: (),
-            _desk.choose_one: (C_MATRIX,),
-        }[kernel]
-        first = () if asker is None else (asker,)
-        code = kernel.compile((*first, Desk(Search(1), 1, None, 0)._numba_type_, *rest))
-        _machine_code[kernel, id(asker)] = code, asker
-        return code

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import time
 import weakref
 from collections.abc import Sequence
@@ -15,13 +16,13 @@ from fastens.actions.search._filter import NO_INDICES
 from fastens.actions.search._frame import Frame
 from fastens.actions.search._scan import Rows
 from fastens.actions.search._screened import search_screened
-from fastens.actions.search._search import Search, Snapshot, empty_snapshot
+from fastens.actions.search._search import Search, empty_snapshot
 from fastens.actions.search._small import is_small
 from fastens.kernels.codes import BLOCK
 
 _MOST_CODED_DIM = 2**15  # sums of more products might not fit in int32
-_CACHED_BYTES = 2**19  # of codes, which then stay in the cache from one pass to the next
-_FEW, _MANY, _LOCKSTEP = 4, 64, 16  # queries that share a pass over codes that do, over those that do not, and runs
+_FIRST_CACHE, _SECOND_CACHE = 24 * 2**10, 2**17  # bytes of codes that stay there from one pass to the next
+_FEW, _LOCKSTEP, _MANY = 4, 16, 64  # queries that share a pass
 _CHANGE_SHARE, _MISFIT_SHARE = 2, 64  # codes are fitted again once one row in this many has changed, or does not fit
 _COPY_BYTES_PER_SECOND = 1e9
 _POLL_SECONDS = 1e-5
@@ -47,17 +48,27 @@ class Shelf:
             return
         check.require_memory(2 * buffer.size + 10 * len(buffer), "features")
         self.idle = [], []
-        self.group, self.lockstep = (_FEW, 1) if count * dim < _CACHED_BYTES else (_MANY, _LOCKSTEP)
+        if count * dim >= _SECOND_CACHE:
+            self.group, self.lockstep = _MANY, _LOCKSTEP
+        else:
+            self.group, self.lockstep = _FEW, _FEW if count * dim >= _FIRST_CACHE else 1
         indices = np.arange(count, dtype=np.int64)
         active = indices[self.discards[:count] == 0] if self.discards.size else indices
         self.codes = Codes(Frame(buffer, active), buffer, _searcher())
-        self.codes.encode(Rows(buffer), indices)
+        self.rows = Rows(buffer)
+        self._encode(indices)
+
+    def _encode(self, indices: Array) -> int:
+        return (
+            0
+            if self.codes is None
+            else entry(self.codes, Codes.encode, self.rows._numba_type_, INDICES)(self.rows, indices)
+        )
 
     def write(self, indices: Array, rows: Array) -> None:
         self.buffer[indices] = rows
         self.changes += len(indices)
-        if self.codes is not None:
-            self.misfits += self.codes.encode(Rows(self.buffer), indices)
+        self.misfits += self._encode(indices)
 
     def is_discarded(self, indices: Array) -> Array:
         return self.discards[indices] != 0 if self.discards.size else np.zeros(len(indices), bool)
@@ -69,10 +80,11 @@ class Shelf:
         self.discards[indices] = discarded
         self.changes += len(indices)
 
+    def is_worn(self, count: int) -> bool:
+        """Whether the changes have been so many that they pay for fitting the codes again."""
+        return self.codes is not None and max(self.changes * _CHANGE_SHARE, self.misfits * _MISFIT_SHARE) >= count
+
     def refitted(self, count: int) -> "Shelf":
-        """This shelf, or one with new codes if the changes have been so many that they pay for that."""
-        if self.codes is None or max(self.changes * _CHANGE_SHARE, self.misfits * _MISFIT_SHARE) < count:
-            return self
         shelf = Shelf(self.buffer, count, is_own=self.is_own, discards=self.discards)
         shelf.readers = self.readers
         return shelf
@@ -106,8 +118,14 @@ class Edition:
     def __init__(self, shelf: Shelf, count: int, discarded: int, magnitude: float) -> None:
         self.shelf, self.features, self.discarded, self.token = shelf, shelf.lend(count), discarded, next(_tokens)
         self.discards, self.idle = shelf.discards, shelf.idle
-        codes = shelf.codes or empty_snapshot(self.features.shape[1]).codes
-        self.snapshot = Snapshot(self.features, codes, shelf.discards, discarded, self.token, magnitude)
+        snapshot = self.snapshot = empty_snapshot(self.features.shape[1]).copy()  # far quicker than building one
+        reach = math.frexp(magnitude)[1]
+        snapshot.token, snapshot.least, snapshot.greatest = self.token, -400 - reach, min(1020, 980 - reach)
+        setattr(snapshot, "doubles" if self.features.itemsize == 8 else "singles", self.features)
+        if discarded:
+            snapshot.discarded, snapshot.discards = discarded, shelf.discards
+        if shelf.codes is not None:
+            snapshot.codes = shelf.codes
 
     def active(self) -> Array:
         if not self.discarded:
@@ -119,7 +137,7 @@ class Edition:
         """A search that keeps this edition alive by itself."""
         search = self.shelf.new_search(shortlist=shortlist)
         search.snapshot = self.snapshot
-        entry(search, Search.attach, self.snapshot._numba_type_)(int(self.snapshot))
+        entry(search, Search.attach, self.snapshot._numba_type_)(self.snapshot)
         return search
 
     def clerk(self, is_batch: bool) -> Clerk:

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from fastens._runtime import target_has
 from fastens.kernels.simd import _I32, _I64, Vector, _call, _filled, _fold, _larger, _pointer, _shuffle, _splat
 
-BLOCK = 64
+BLOCK, TOPS = 64, 16
 _SUMS, _SINGLES = Vector(types.int32, BLOCK), Vector(types.float32, BLOCK)
 _I8, _I16 = ir.IntType(8), ir.IntType(16)
 
@@ -132,13 +132,9 @@ def load_halves(_: Any, halves: Any, index: Any) -> Any:
 
 
 @intrinsic
-def any_at_least(_: Any, vector: Any, floor: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lanes = _lanes(context)
-        passed = builder.fcmp_ordered(">=", _fold(builder, _larger, args[0], lanes), _splat(builder, args[1], lanes))
-        return builder.icmp_unsigned("!=", builder.bitcast(passed, ir.IntType(lanes)), ir.IntType(lanes)(0))
-
-    return types.boolean(vector, vector.dtype), generate
+def fold_block(_: Any, vector: Any) -> Any:
+    """The largest of each four lanes that lie `TOPS` apart."""
+    return Vector(vector.dtype, TOPS)(vector), lambda c, b, s, args: _fold(b, _larger, args[0], TOPS)
 
 
 @intrinsic

@@ -276,7 +276,7 @@ def lanes_at_least(_: Any, vector: Any, floor: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    return types.int64(types.uint64), lambda c, b, s, args: b.cttz(args[0], cgutils.true_bit)
+    return types.int64(types.uint64), lambda c, b, s, args: b.cttz(args[0], cgutils.false_bit)
 
 
 @intrinsic
@@ -316,10 +316,10 @@ def signed_halves(_: Any, words: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to fetch the cache line of one element."""
+    """Start to fetch the line of one element into the second-level cache, which can wait for more at once."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         address = builder.bitcast(_pointer(context, builder, array, args[0], args[1]), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(3), _I32(1)])
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(2), _I32(1)])
 
     return types.void(array, _index_type(array)), generate

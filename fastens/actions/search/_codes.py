@@ -1,7 +1,6 @@
 """A catalogue rounded to a byte for each entry, and a large one also to half a byte. All searches share it."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numba import int32
@@ -95,9 +94,13 @@ class Codes(State):
         self.coarse_error = max(self.coarse_error, simd.lane(roots, 2))
 
     @inlined
-    def bias(self, probe: Probe, is_coarse: Any) -> int:
-        """Added to a row's product, it takes off the codes' offset and adds all that rounding may have lost."""
-        offset, error = (_COARSE_OFFSET, self.coarse_error) if is_coarse else (_FINE_OFFSET, self.fine_error)
-        norm = self.norm / COARSE_STEP if is_coarse else self.norm
-        margin = error * (probe.factor * probe.length + probe.rounding) + norm * probe.rounding
-        return int(margin + 2.0) - int(offset * probe.total)
+    def margin(self, probe: Probe, is_coarse: bool) -> float:
+        """All that rounding may have taken from a row's product, in steps of its codes."""
+        error, norm = (self.coarse_error, self.norm / COARSE_STEP) if is_coarse else (self.fine_error, self.norm)
+        return error * (probe.factor * probe.length + probe.rounding) + norm * probe.rounding + 1.0
+
+    @inlined
+    def bias(self, probe: Probe, is_coarse: bool) -> int:
+        """Added to a row's product, it takes off the codes' offset and makes an upper bound."""
+        offset = _COARSE_OFFSET if is_coarse else _FINE_OFFSET
+        return int(self.margin(probe, is_coarse) + 1.0) - int(offset * probe.total)

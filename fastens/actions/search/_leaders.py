@@ -101,7 +101,14 @@ class Leaders(State):
         if top < self.floor or (top == self.scores[0] and self.key == 0 and start > self.indices[0] >= 0):
             return
         if self.size == 1 and self.filter.is_open:
-            self.floor = top
+            self.floor, found, index = top, 0, 0
+            for first in range(0, count, SCORE_LANES):  # with no branch, as each would be a guess
+                bits = simd.lanes_at_least(simd.load(simd.splat(0.0, SCORE_LANES), scores, first), top)
+                bits &= (uint64(1) << uint64(min(count - first, SCORE_LANES))) - uint64(1)
+                found, index = found + simd.count_bits(bits), index + (bits != 0) * (first + simd.lowest_bit(bits))
+            if found == 1 and top > self.scores[0]:
+                self.scores[0], self.indices[0] = top, start + index
+                return
         for first in range(0, count, SCORE_LANES):
             bits = simd.lanes_at_least(simd.load(simd.splat(0.0, SCORE_LANES), scores, first), self.floor)
             while bits != uint64(0):

@@ -13,7 +13,6 @@ from fastens.kernels import simd
 from fastens.kernels.products import copy_row, four_dots, four_from, last_part, row_dot, score_rows
 from fastens.kernels.random import mix
 
-_AHEAD = 8  # scattered rows are fetched this many before their turn
 _FETCHED = 128  # columns; the processor fetches the rest of a long row by itself
 _DRAWS = 256  # for a random slate, before every row is hashed instead
 
@@ -57,11 +56,9 @@ class Rows(State):
 
     @compiled
     def score_listed(self, indices: Array, count: int, query: Array, out: Array) -> None:
-        for place in range(min(count, _AHEAD)):
+        for place in range(count):
             self.prefetch(indices[place])
         for first in range(0, count, 4):
-            for place in range(first + _AHEAD, min(first + _AHEAD + 4, count)):
-                self.prefetch(indices[place])
             a, b, c, d = four_from(first, count)
             scores = self.score_four((indices[a], indices[b], indices[c], indices[d]), query)
             for place in range(first, d + 1):

@@ -16,7 +16,7 @@ _DISTRUST = 32  # queries
 @outlined
 def search_screened(first: Search, offsets: Array) -> None:
     """Find the leaders of those searches, at these offsets from `first`, that are waiting. They have one snapshot."""
-    group = first.scan.places[2 * HELD :]  # beyond what a sieve uses
+    group = first.scan.places[HELD:]  # beyond what a sieve uses
     for start in range(0, offsets.size, group.size):
         count = 0
         for i in range(start, min(start + group.size, offsets.size)):
@@ -40,7 +40,8 @@ def _needs_pass(search: Search) -> bool:
     if not search.sieve.probe.aim(scan.query, codes.frame):
         scan.offer_range(search.first, search.last)
         return False
-    if leaders.size == 1 and search.first <= search.index < search.last and leaders.allows(search.index):
+    is_long = search.last - search.first > HELD * BLOCK  # or else all bounds are held, and need no floor
+    if is_long and leaders.size == 1 and search.first <= search.index < search.last and leaders.allows(search.index):
         leaders.floor = max(-math.inf, scan.rows.score_one(search.index, scan.query))  # the last winner is hard to beat
     if search.shortlist.order.size and search.shortlist.settle(codes, search.sieve, scan):
         _remember(search)

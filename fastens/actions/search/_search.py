@@ -23,7 +23,7 @@ from fastens.actions._base import Chooser
 from fastens.actions.search._codes import Codes
 from fastens.actions.search._filter import NO_INDICES, fill_table
 from fastens.actions.search._frame import Frame
-from fastens.actions.search._scan import Rows, Scan
+from fastens.actions.search._scan import Scan
 from fastens.actions.search._shortlist import Shortlist
 from fastens.actions.search._sieve import HELD, Sieve
 from fastens.actions.search._small import Columns
@@ -43,21 +43,21 @@ class Snapshot(State):
     greatest: int
     discarded: int
     discards: Array
-    rows: Rows
+    doubles: Array  # only one of the two has rows
+    singles: Array
     codes: Codes
-
-    def __init__(
-        self, features: Array, codes: Codes, discards: Array, discarded: int, token: int, magnitude: float
-    ) -> None:
-        reach = math.frexp(magnitude)[1]
-        numbers = {"token": token, "least": -400 - reach, "greatest": min(1020, 980 - reach), "discarded": discarded}
-        super().__init__(**numbers, discards=shared(discards), codes=shared(codes), rows=Rows(features))
 
 
 @functools.lru_cache(maxsize=16)
 def empty_snapshot(dim: int) -> Snapshot:
     nothing = np.zeros((0, dim))
-    return Snapshot(nothing, Codes(Frame(nothing, NO_INDICES), nothing, 0), NO_INDICES, 0, 0, 0.0)
+    return Snapshot(
+        **dict.fromkeys(("token", "least", "greatest", "discarded"), 0),
+        discards=shared(NO_INDICES),
+        doubles=shared(nothing),
+        singles=shared(nothing.astype(np.float32)),
+        codes=shared(Codes(Frame(nothing, NO_INDICES), nothing, 0)),
+    )
 
 
 class Search(Chooser):
@@ -94,16 +94,11 @@ class Search(Chooser):
     def attach(self, snapshot: Snapshot) -> None:
         """Search this snapshot, which the caller keeps alive, from now on."""
         allowed = self.scan.leaders.filter
-        self.point_at_either(snapshot.rows.doubles, snapshot.rows.singles)
+        self.point_at_either(snapshot.doubles, snapshot.singles)
         self.shortlist.forget()
         borrow(self, "snapshot", snapshot)
         borrow(allowed, "discards", snapshot.discards)
-        self.token, self.searcher, self.index, allowed.discarded = (
-            snapshot.token,
-            snapshot.codes.searcher,
-            0,
-            snapshot.discarded,
-        )
+        self.token, self.searcher, allowed.discarded = snapshot.token, snapshot.codes.searcher, snapshot.discarded
         allowed.lift()
 
     @inlined
@@ -261,6 +256,8 @@ class Search(Chooser):
                 found = sibling(first, offsets[i]).scan.leaders
                 for place in range(found.size):
                     slates[start + i, place], scores[start + i, place] = found.indices[place], found.scores[place]
+                if found.size == 1 and found.is_full():  # a lone leader may have won without a score
+                    scores[start + i, 0] = self.score(found.indices[0], sibling(first, offsets[i]).scan.query)
         leaders.resize(size, old_scores, old_indices)
 
     @allocating

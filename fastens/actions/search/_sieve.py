@@ -12,12 +12,14 @@ from fastens.actions.search._filter import CHUNK
 from fastens.actions.search._frame import Probe
 from fastens.actions.search._scan import Scan
 from fastens.kernels import simd
-from fastens.kernels.codes import BLOCK, any_at_least, byte_dots, load_halves, nibble_dots
+from fastens.kernels.codes import BLOCK, TOPS, byte_dots, fold_block, load_halves, nibble_dots
 
 HELD = 64
 """The most blocks whose bounds wait to be looked at."""
 
 _ALL = np.uint64(2**64 - 1)
+_USUAL_SCALE = 4 / 127  # a little above that of most standardised rows
+_WIDEST = 0.15  # of the scores' spread; a wider window costs more scoring than the second look that it saves
 _BY_LANES = 40  # up to this rank, the lanes' largest bounds nearly are the largest bounds
 
 
@@ -36,8 +38,10 @@ class Sieve(State):
     is_coarse: int
     bias: int
     cut: float  # a row with a lower bound cannot end among the leaders
+    window: float  # about how far the cut ends up below the k-th bound
     held: int
     bounds: Array  # of each held block
+    tops: Array  # the largest of each four of them
     blocks: Array
     sample: Array
     scored: int  # rows, for this query
@@ -47,15 +51,20 @@ class Sieve(State):
         super().__init__(
             **dict.fromkeys(("is_coarse", "bias", "held", "scored", "distrust"), 0),
             cut=0.0,
+            window=0.0,
             probe=Probe(dim),
             blocks=np.zeros(held, np.int64),
             sample=np.zeros(BLOCK if held else 0, np.float32),
-            bounds=np.zeros((held, BLOCK), np.float32),
+            bounds=np.zeros(held * BLOCK, np.float32),
+            tops=np.zeros((held + 3) * TOPS, np.float32),
         )
 
     @inlined
     def start(self, codes: Codes, is_coarse: bool, floor: float) -> None:
-        self.is_coarse, self.bias, self.held, self.scored = is_coarse, codes.bias(self.probe, is_coarse), 0, 0
+        probe = self.probe
+        self.is_coarse, self.bias, self.held, self.scored = is_coarse, codes.bias(probe, is_coarse), 0, 0
+        usual = _USUAL_SCALE * codes.margin(probe, False)
+        self.window = 0.0 if is_coarse else min(usual, _WIDEST * probe.factor * probe.length)
         self._raise_cut(floor)
 
     @inlined
@@ -65,10 +74,11 @@ class Sieve(State):
 
     @inlined
     def hold(self, block: int, bounds: Any) -> None:
-        if any_at_least(bounds, float32(self.cut)):
-            simd.store(self.bounds, (self.held, 0), bounds)
-            self.blocks[uint64(self.held)] = block
-            self.held += 1
+        tops, held = fold_block(bounds), self.held
+        if simd.lanes_at_least(tops, float32(self.cut)):
+            simd.store(self.bounds, held * BLOCK, bounds)
+            simd.store(self.tops, held * TOPS, tops)
+            self.blocks[uint64(held)], self.held = block, held + 1
 
     @outlined
     def sweep(self, packed: Array, scales: Array, start: int, stop: int) -> int:
@@ -90,10 +100,10 @@ class Sieve(State):
         The best bounds go first, as their scores raise the cut to nearly its final height.
         """
         leaders, ceiling = scan.leaders, math.inf
-        rank = leaders.size + (leaders.size >> 2)
+        rank = leaders.size
         while self.held and self.cut < ceiling:
             is_searching = ceiling == math.inf or not leaders.is_full()
-            level = max(self._level(rank), self.cut) if is_searching else self.cut
+            level = max(self._level(rank) - self.window, self.cut) if is_searching else self.cut
             if level < ceiling:
                 self._offer_between(level, ceiling, scan, order, count)
                 self._raise_cut(leaders.floor)
@@ -103,21 +113,23 @@ class Sieve(State):
     @inlined
     def _level(self, rank: int) -> float:
         """About the bound that has this rank among those held."""
-        if rank <= _BY_LANES:
-            sample = _load(self.bounds, (0, 0))
-            for place in range(1, self.held):
-                sample = simd.maximum(_load(self.bounds, (place, 0)), sample)
+        if rank <= _BY_LANES and 4 * rank <= TOPS * self.held:
+            for place in range(self.held, (self.held + 3) & -4):
+                simd.store(self.tops, place * TOPS, simd.splat(float32(-math.inf), TOPS))
+            sample = _load(self.tops, 0)
+            for place in range(4, self.held, 4):
+                sample = simd.maximum(_load(self.tops, place * TOPS), sample)
             if rank == 1:
                 return simd.largest(sample)
         else:
-            sample, rank = _load(self.bounds, (self.held >> 1, 0)), rank // self.held + 1
+            sample, rank = _load(self.bounds, (self.held >> 1) * BLOCK), (rank - 1) // self.held + 1
         simd.store(self.sample, 0, sample)
         level, left = -math.inf, _ALL
         while left:  # quickselect, with a bit for each lane that is still in question
             pivot = simd.item(self.sample, simd.lowest_bit(left))
             bits = simd.lanes_at_least(sample, pivot)
             excess = simd.count_bits(bits) - rank
-            if 0 <= excess <= rank >> 2:
+            if 0 <= excess <= rank >> 3:
                 return pivot
             level = pivot if excess > 0 else level
             left &= (left - uint64(1)) & (bits if excess > 0 else ~bits)
@@ -125,17 +137,16 @@ class Sieve(State):
 
     @compiled
     def _offer_between(self, level: float, ceiling: float, scan: Scan, order: Array, count: int) -> None:
-        marks, firsts, marked = scan.places[:HELD], scan.places[HELD:], uint64(0)
+        places, marked = scan.places, uint64(0)
         for place in range(self.held):  # with no branch, as each would be a guess
-            bounds = _load(self.bounds, (place, 0))
+            places[marked], tops = place, simd.load(simd.splat(float32(0.0), TOPS), self.tops, place * TOPS)
+            marked += uint64(simd.lanes_at_least(tops, float32(level)) != 0)
+        indices, listed = scan.indices, 0
+        for mark in range(marked):
+            bounds, first = _load(self.bounds, places[mark] * BLOCK), simd.item(self.blocks, places[mark]) * BLOCK
             bits = simd.lanes_at_least(bounds, float32(level))
             if ceiling < math.inf:
                 bits &= ~simd.lanes_at_least(bounds, float32(ceiling))
-            marks[marked], firsts[marked] = bits, simd.item(self.blocks, place) * BLOCK
-            marked += uint64(bits != 0)
-        indices, listed = scan.indices, 0
-        for place in range(marked):
-            bits, first = uint64(marks[place]), firsts[place]
             self.scored += simd.count_bits(bits)
             if bits == _ALL and order.size == 0:
                 scan.offer_range(first, min(first + BLOCK, count))

@@ -21,7 +21,7 @@ def is_small(count: int, dim: int) -> bool:
 
 
 class Columns(State):
-    """Blocks of 64 rows, transposed; the last repeats its last row."""
+    """Blocks of 64 rows, transposed. The last is filled up with NaN, which passes no comparison."""
 
     asked: int  # queries since the rows changed
     used: int  # blocks; 0 while there is no copy
@@ -58,7 +58,7 @@ class Columns(State):
         for index in range(used * BLOCK):
             rows.read(min(index, rows.count - 1), row)
             for j in range(self.blocks.shape[1]):
-                self.blocks[index // BLOCK, j, index % BLOCK] = row[j]
+                self.blocks[index // BLOCK, j, index % BLOCK] = row[j] if index < rows.count else math.nan
                 magnitude[j] = max(abs(row[j]), magnitude[j] if index else 0.0)
         self.used = used if largest_magnitude(magnitude) < _RANGE else 0
 
@@ -83,11 +83,16 @@ class Columns(State):
             simd.store(rough, (block, 0), scores)
             tops = simd.maximum(scores, tops)
         cut = simd.largest(tops) - float32((blocks.shape[1] + 4) * 2.0**-22 * reach)
+        found = index = 0
+        for block in range(self.used):  # with no branch, as each would be a guess
+            bits = simd.lanes_at_least(simd.load(tops, rough, (block, 0)), cut)
+            found, index = found + simd.count_bits(bits), index + (bits != 0) * (block * BLOCK + simd.lowest_bit(bits))
+        if found == 1:  # it has no rival, so needs no score
+            scan.leaders.indices[0] = index
+            return True
         for block in range(self.used):
             bits = simd.lanes_at_least(simd.load(tops, rough, (block, 0)), cut)
             while bits:
                 index, bits = block * BLOCK + simd.lowest_bit(bits), bits & (bits - uint64(1))
-                if index >= scan.rows.count:
-                    break
                 scan.leaders.offer(scan.rows.score_one(index, query), index)
         return True
