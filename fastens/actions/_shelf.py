@@ -56,7 +56,7 @@ class Shelf:
         active = indices[self.discards[:count] == 0] if self.discards.size else indices
         self.codes = Codes(Frame(buffer, active), buffer, _searcher())
         self.rows = Rows(buffer)
-        self._encode(indices)
+        self._encode(active)
 
     def _encode(self, indices: Array) -> int:
         return (

@@ -23,6 +23,8 @@ FEATURES = {
     "positive": lambda rng, K, d: 1 + rng.random((K, d)),
     "corners": lambda rng, K, d: rng.choice([-1.0, 1.0], (K, 1)) * np.where(rng.random((K, d)) < 0.02, -1, 1),
     "one-hot": lambda rng, K, d: np.eye(d)[rng.integers(d, size=K)],
+    "rare categories": lambda rng, K, d: (rng.random((K, d)) < (share := 0.5 ** rng.uniform(1, 11, d))) / share**0.5,
+    "a common direction": lambda rng, K, d: on_sphere(rng, d) + 0.3 * on_sphere(rng, K, d),
     "heavy tails": lambda rng, K, d: rng.standard_cauchy((K, d)),
     "sorted": lambda rng, K, d: np.sort(rng.standard_normal((K, d)), axis=0),
 }
@@ -99,9 +101,9 @@ def test_whole_numbers_rank_as_numpy_sorts_them(seed, count, dim, share, data):
     assert_array_equal(fe.FiniteActions(features).rank(theta, k, mask=mask), expected[:k])
 
 
-@pytest.mark.parametrize("dim", [258, 1023, 1024, 1025])
+@pytest.mark.parametrize("dim", [258, 2049, 2**15, 2**15 + 1])
 def test_long_rows_do_not_overflow_the_integer_sums(rng, dim):
-    features = FEATURES["corners"](rng, 200, dim)
+    features = FEATURES["corners"](rng, 65, dim)
     queries = np.vstack([np.ones(dim), -np.ones(dim), features[:3]])
     assert_array_equal(fe.FiniteActions(features).argmax(queries), (queries @ features.T).argmax(axis=1))
 
@@ -186,8 +188,8 @@ def test_a_batch_that_shares_passes_is_exact(rng, kind):
 
 @pytest.mark.parametrize("kind", FEATURES)
 def test_the_coarse_copy_of_a_large_catalogue(rng, kind):
-    dim = int(rng.choice([25, 64, 255]))
-    features = FEATURES[kind](rng, 2**21 // dim + 3, dim).astype(rng.choice(["f4", "f8"]))
+    dim = int(rng.choice([9, 25, 64, 255]))
+    features = FEATURES[kind](rng, 2**20 // dim + 3, dim).astype(rng.choice(["f4", "f8"]))
     catalogue, mask = fe.FiniteActions(features), mask_for(rng, len(features), 0.5, 1)
     search = idle_search(catalogue)
     for name, make in QUERIES.items():
@@ -209,13 +211,40 @@ def test_the_coarse_copy_keeps_winners_that_it_underrates(rng):
 @pytest.mark.parametrize("dim", [2, 3])
 def test_the_winner_survives_a_floor_at_its_own_score(rng, kind, dim):
     """In few dimensions each term of the bound is nearly tight, and a repeated query starts at that floor."""
-    half = on_sphere(rng, 1000, dim) if kind == "rows that round" else rng.integers(-1, 2, (1000, dim))
+    half = on_sphere(rng, 2100, dim) if kind == "rows that round" else rng.integers(-1, 2, (2100, dim))
     features = np.vstack([half, -half]) + (2.0**50 if kind == "a large offset" else 0.0)
     catalogue = fe.FiniteActions(features)
     for query in on_sphere(rng, 300, dim):
         assert catalogue.argmax(query) == catalogue.argmax(query) == fe.kernels.argmax(features, query)
 
 
+@pytest.mark.parametrize("count", [5000, 2**17])
+@pytest.mark.parametrize("rounded", ["row", "query"])
+def test_a_winner_whose_rounding_all_points_one_way(rng, count, rounded):
+    """Cauchy–Schwarz is tight when every code, or every weight, is rounded down by nearly half a step."""
+    signs = rng.choice([-1.0, 1.0], (count // 2, 16))
+    catalogue, step = fe.FiniteActions(np.vstack([signs, -signs])), 1 if count == 5000 else 17
+    catalogue.append(np.zeros((2, 16)))  # standardised already, so rows are coded as they are given
+    row, query = np.full(16, 126.0), np.ones(16)
+    if rounded == "row":
+        row[1:] = (126 // step - 1.51) * step
+    else:
+        query[1:] = 0.49 / 127
+    row[0] = 126.99  # just under a scale of 1
+    catalogue.replace(count, row)
+    assert catalogue.argmax(query) == catalogue.argmax(query) == count
+
+
 def test_rows_of_a_small_catalogue_that_float32_confuses(rng):
     features, queries = on_sphere(rng, 9) + 5e-8 * rng.standard_normal((100, 9)), on_sphere(rng, 200, 9)
     assert_array_equal(fe.FiniteActions(features).argmax(queries), (queries @ features.T).argmax(axis=1))
+
+
+@pytest.mark.parametrize("kind", ["sphere", "rare categories", "a common direction", "offset", "spread columns"])
+@pytest.mark.parametrize("dim", [20, 768])
+def test_the_screen_leaves_few_rows_to_score(rng, kind, dim):
+    catalogue, scored = fe.FiniteActions(FEATURES[kind](rng, 1300, dim)), []
+    for query in FEATURES["a common direction"](rng, 9, dim):
+        catalogue.rank(query, 3)
+        scored.append(idle_search(catalogue).sieve.scored)
+    assert 3 <= np.median(scored) < 65

@@ -52,13 +52,12 @@ def test_any_kind_of_index_list(convert):
 class Asker(State):
     """Asks the given queries, and records what a search shows of each request."""
 
-    def __init__(self, queries, key=0):
+    def __init__(self, queries):
         count, dim = queries.shape
         super().__init__(
             queries=np.pad(queries, ((0, 0), (0, -dim % 4))).astype(float),
-            key=key,
             asked=0,
-            allowed=np.zeros((count, 3), np.int64),
+            allowed=np.zeros((count, 2), np.int64),
             scores=np.full((count, 600), np.nan),
             opposite=np.zeros((count, 2, 40), np.int64),
             depths=np.zeros((2, 40)),
@@ -68,7 +67,7 @@ class Asker(State):
     @compiled
     def ask(self, search, number):
         self.asked += 1
-        search.ask(self.queries[number], self.key * (number + 1))
+        search.ask(self.queries[number], 0)
 
     @compiled
     def review(self, search, number, slate):
@@ -83,6 +82,16 @@ class Asker(State):
             for i in range(search.gather(start, self.chunk[0], self.chunk[1])):
                 self.scores[number, self.chunk[1, i]] = search.score(self.chunk[0, i], self.queries[number])
         search.rank_many(self.queries[:2], 0, self.opposite[number], self.depths)
+
+
+class Drawer(State):
+    @compiled
+    def ask(self, search, number):
+        search.ask(self.zero, 12345 * (number + 1))
+
+    @compiled
+    def review(self, search, number, slate):
+        pass
 
 
 @pytest.mark.parametrize("form", ["catalogue", "array", "float32", "integers", "each"])
@@ -108,9 +117,20 @@ def test_an_asker_sees_each_request(rng, form, listed):
         assert choose(actions, served) == np.argmax(sets[0] @ queries[0])
 
 
-@pytest.mark.parametrize("count", [6, 500])
-def test_a_zero_query_gives_a_uniform_slate(rng, count):
-    catalogue, asker = fe.FiniteActions(rng.standard_normal((count, 7))), Asker(np.zeros((2400, 7)), key=12345)
+def test_a_uniform_slate_of_a_large_catalogue(rng):
+    catalogue, asker = fe.FiniteActions(rng.standard_normal((1100, 7))), Drawer(zero=np.zeros(8))
+    slates = serve(catalogue, Request(3, exclude=range(50, 900), batch=5000), asker)
+    assert all(len(set(slate)) == 3 for slate in slates)
+    assert stats.chisquare(np.unique(np.argsort(slates), axis=0, return_counts=True)[1]).pvalue > 1e-3
+    for place in slates.T:
+        rows, counts = np.unique(place, return_counts=True)
+        assert rows.tolist() == [*range(50), *range(900, 1100)]
+        assert stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("count", [6, 500, 1100])
+def test_a_uniform_slate_of_a_few_allowed_rows(rng, count):
+    catalogue, asker = fe.FiniteActions(rng.standard_normal((count, 7))), Drawer(zero=np.zeros(8))
     slates = serve(catalogue, Request(2, exclude=[0, *range(5, count)], batch=2400), asker)
     pairs, counts = np.unique(slates, axis=0, return_counts=True)
     assert len(pairs) == 12
