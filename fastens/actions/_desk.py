@@ -57,7 +57,8 @@ class Desk(State):
     culprit: int  # and the index or number at fault
 
     def __init__(self, search: Search, group: int, helper: Search | None, helpers: int) -> None:
-        dim, searches = search.scan.rows.doubles.shape[1], stack(search, group)
+        dim = search.scan.rows.doubles.shape[1]
+        searches: Any = stack(search, group)
         first, offsets = rows(searches, 0), np.arange(group, dtype=np.int64) * memory(search).nbytes
         first_helper = first if helper is None else rows(stack(helper, helpers), 0)
         if helper is not None:

@@ -149,7 +149,7 @@ def visit(actions: ActionSet | Array | int, request: Request, asker: State) -> N
 def choose(actions: Any, asker: State) -> int:
     """`serve` for one choice among all rows of a catalogue or of a C-contiguous float64 matrix, with no review."""
     if type(actions) is not np.ndarray:
-        edition = actions._edition or actions._publish()
+        edition = actions._store.current()
         clerk, features = edition.clerk(False), _NO_ROWS
     elif len(actions):
         clerk, features = _plain_clerk(actions.shape[1]), actions
@@ -163,7 +163,7 @@ def choose(actions: Any, asker: State) -> int:
 def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, Array | None, object]:
     """The clerk, and the plain rows or the edition that must be held while it works."""
     if isinstance(actions, ActionSet):
-        edition = actions._edition or actions._publish()  # type: ignore[attr-defined]
+        edition = actions._store.current()  # type: ignore[attr-defined]
         return edition.clerk(is_batch), None, edition
     features = np.empty((actions, 0)) if isinstance(actions, int) else actions
     if features.ndim == 3 and len(features) != request.count:

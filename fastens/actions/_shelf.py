@@ -6,10 +6,12 @@ import math
 import time
 import weakref
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from fastens._runtime import Array, check, entry, kernel_address
+from fastens.actions._request import Request
 from fastens.actions._serve import INDICES, Clerk, plain_clerks
 from fastens.actions.search._codes import Codes
 from fastens.actions.search._filter import NO_INDICES
@@ -19,12 +21,14 @@ from fastens.actions.search._screened import search_screened
 from fastens.actions.search._search import Search, empty_snapshot
 from fastens.actions.search._small import is_small
 from fastens.kernels.codes import BLOCK
+from fastens.kernels.simd import padded
 
 _MOST_CODED_DIM = 2**15  # sums of more products might not fit in int32
 _FIRST_CACHE, _SECOND_CACHE = 24 * 2**10, 2**17  # bytes of codes that stay there from one pass to the next
 _FEW, _LOCKSTEP, _MANY = 4, 16, 64  # queries that share a pass
 _CHANGE_SHARE, _MISFIT_SHARE = 2, 64  # codes are fitted again once one row in this many has changed, or does not fit
 _COPY_BYTES_PER_SECOND = 1e9
+_SPLIT_FROM = 2**23  # entries; starting threads for fewer costs more than it saves
 _POLL_SECONDS = 1e-5
 _tokens = itertools.count(1)
 
@@ -153,6 +157,28 @@ class Edition:
         if clerk.token != self.token:
             clerk.attach(self.snapshot, self.token, 0, len(self.features))
         return clerk
+
+    def rank(self, queries: Array, request: Request, threads: int = 1) -> Array:
+        if threads > 1 and request.count and request.candidates is None and self.features.size >= _SPLIT_FROM:
+            return self.rank(queries, Request(request.k, None, self._finalists(queries, request, threads), pad=-1))
+        clerk = self.clerk(request.count > 1 and request.candidates is None)
+        slates = clerk.rank(queries, request)
+        clerk.idle.append(clerk)
+        return slates
+
+    def _finalists(self, queries: Array, request: Request, threads: int) -> list[Array]:
+        """For each request, the best rows of each thread's part."""
+        count = len(self.features)
+        span = padded(-(-count // threads), BLOCK)
+
+        def best_of_part(first: int) -> Array:
+            clerk = Clerk(self.shelf.new_search(shortlist=False), min(self.shelf.group, request.count), [])
+            clerk.attach(self.snapshot, self.token, first, min(first + span, count))
+            return clerk.rank(queries, request)
+
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = pool.map(best_of_part, range(span, count, span))
+            return [row[row >= 0] for row in np.hstack([best_of_part(0), *others])]
 
 
 @functools.lru_cache(maxsize=16)

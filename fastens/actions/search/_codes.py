@@ -65,7 +65,7 @@ class Codes(State):
                 for j in range(self.row.size):
                     self.row[j] = 0.0
             self.scales[index] = half = (np.float32(least).view(np.uint32) >> 16) + 1  # rounded up
-            self._round(index, np.uint32(half << 16).view(np.float32))
+            self._round(index, float(np.uint32(half << 16).view(np.float32)))
         return misfits
 
     @inlined

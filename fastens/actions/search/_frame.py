@@ -60,7 +60,8 @@ class Frame(State):
                 simd.store(sums, j, simd.add(part, simd.load(zero, sums, j)))
                 simd.store(squares, j, simd.multiply_add(part, part, simd.load(zero, squares, j)))
         for j in range(row.size):
-            mean = sums[j] / indices.size
+            is_sparse = self.spread[j] == math.inf  # most rows have one value, which then has no rounding error
+            mean = 0.0 if is_sparse else sums[j] / indices.size
             spread = math.sqrt(squares[j] / indices.size - mean * mean)
             varies = _LEAST_SPREAD < spread < math.inf
             self.centre[j] += mean
