@@ -49,13 +49,15 @@ def step(dim=32, size=128, count=100, law="uniform", horizon=2000):
     bandit = fe.LinearBandit(on_sphere(RNG, count, dim), on_sphere(RNG, dim))
     fe.simulate(policy, bandit, horizon=1, progress=False)
     cost = seconds(lambda: fe.simulate(policy, bandit, horizon=horizon, seed=0, progress=False)) / horizon
-    return cost, policy.state._words.nbytes
+    return cost, policy.state.player._words.nbytes
 
 
 def per_arm(count):
     policy, context = fe.PerArm(fe.EnsembleSampling(16, ensemble_size=16), count), on_sphere(RNG, 16)
     policy.update(context, policy.select(context), 1.0)
-    return seconds(lambda: [policy.select(context) for _ in range(20)]) / 20, policy.state.models._words.nbytes
+    return seconds(
+        lambda: [policy.select(context) for _ in range(20)]
+    ) / 20, policy.state.player.stack.learners._words.nbytes
 
 
 def tenfold():

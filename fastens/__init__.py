@@ -11,6 +11,7 @@ from fastens.experiments._replay import Replay, replay
 from fastens.experiments._sweep import sweep
 from fastens.experiments._sweep_result import Sweep
 from fastens.features import KernelFeatures
+from fastens.fits import Statistics
 from fastens.policies import (
     ConfidenceScale,
     EnsemblePlusPlus,
@@ -45,6 +46,7 @@ __all__ = [
     "Replay",
     "Result",
     "Simplex",
+    "Statistics",
     "Sweep",
     "ThompsonSampling",
     "__version__",

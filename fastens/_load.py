@@ -2,26 +2,26 @@
 
 from typing import Any
 
-from fastens._runtime import PathLike
 from fastens.actions import catalogue_from_contents
 from fastens.experiments._compare import Comparison
 from fastens.features import coding_from_header, kernel_from_contents
-from fastens.policies import build_policy, per_arm_from_header
+from fastens.fits import statistics_from_contents
+from fastens.policies import restore_policy
 from fastens.simulation import Result
-from fastens.storage import read_archive
+from fastens.storage import Destination, read_archive
 
 
-def load(path: PathLike) -> Any:
+def load(path: Destination) -> Any:
     """The policy, `PerArm`, `Result` or `Comparison` in a file. It runs no code from the file.
 
     A truncated, inconsistent, foreign or newer file raises ValueError.
     """
     with read_archive(path) as (header, arrays):
         match header["kind"]:
-            case "policy":
-                return build_policy(header["policy"], header["dim"], header["options"])._load(header, arrays)
-            case "per-arm":
-                return per_arm_from_header(header)._load(header, arrays)
+            case "policy" | "per-arm":
+                return restore_policy(header, arrays)
+            case "statistics":
+                return statistics_from_contents(header, arrays)
             case "result":
                 return Result._from_contents(header, arrays)
             case "comparison":

@@ -9,7 +9,19 @@ from fastens import theory
 from fastens._runtime import Array, check
 from fastens.actions import ActionSet, FiniteActions, OracleActions
 from fastens.environments import LinearBandit, subgaussian_constant
-from fastens.policies import EnsembleSampling, LinUCB, PerArm, Policy
+from fastens.policies import (
+    EnsembleSampling,
+    PerArm,
+    Policy,
+    column_names,
+    deviations_of,
+    draws_parameters,
+    fit_of,
+    frozen_copy,
+    possible_parameters,
+    require_playable,
+    root_of,
+)
 
 __all__ = ["beta", "estimation_error", "optimistic_share", "potential", "singular_values", "snapshot", "spread"]
 
@@ -36,13 +48,12 @@ def optimistic_share(policy: Policy, environment: LinearBandit) -> float:
     Exact for `EnsembleSampling` and `Greedy`; otherwise the share of 4,096 draws.
     """
     _require(policy, Policy)
-    if isinstance(policy, LinUCB):
-        raise TypeError("LinUCB draws no θ, so it has no optimistic share")
+    if not draws_parameters(policy):
+        raise TypeError(f"{type(policy).__name__} draws no θ, so it has no optimistic share")
     if not isinstance(environment, LinearBandit) or not isinstance(actions := environment.actions, ActionSet):
         raise TypeError(f"environment must be a LinearBandit with a fixed action set, not {environment!r:.60}")
-    policy._require_playable(actions)
-    with policy._lock:
-        thetas = np.vstack([environment.theta, policy._possible_parameters()])
+    require_playable(policy, actions)
+    thetas = np.vstack([environment.theta, possible_parameters(policy)])
     best = actions.argmax(thetas)
     promised = np.sum(thetas * (actions.features[best] if isinstance(actions, FiniteActions) else best), axis=1)
     return float(np.mean(promised[1:] >= promised[0]))
@@ -51,17 +62,16 @@ def optimistic_share(policy: Policy, environment: LinearBandit) -> float:
 def estimation_error(policy: Policy, theta: Any) -> float:
     """‖θ̂ − θ‖ in the norm of V. The confidence ellipsoid covers θ if this is at most `beta`."""
     _require(policy, Policy)
-    theta = check.floats(check.align(theta, "theta", policy._names)[0], "theta", (policy.dim,))
-    with policy._lock:
-        return math.hypot(*policy.state.model.ridge.root() @ (policy.theta - theta))
+    theta = check.floats(check.align(theta, "theta", column_names(policy))[0], "theta", (policy.dim,))
+    policy = frozen_copy(policy)
+    return math.hypot(*root_of(policy) @ (policy.theta - theta))
 
 
 def beta(policy: Policy, *, delta: float = 0.05, noise: float = 1.0, norm: float = 1.0) -> float:
     """β_t for the rows seen so far, if ‖θ*‖ ≤ `norm` and the noise is `noise`-subgaussian."""
     _require(policy, Policy)
-    with policy._lock:
-        ridge = policy.state.model.ridge
-        information, regularization = ridge.information(), ridge.regularization
+    fit = fit_of(frozen_copy(policy))
+    information, regularization = fit.solver.information(), fit.prior.regularization
     return theory.beta(information, delta=delta, regularization=regularization, noise=noise, norm=norm)
 
 
@@ -69,9 +79,7 @@ def potential(policy: Policy | PerArm) -> float:
     """The elliptical potential Σ xᵀV⁻¹x, each term taken before its update; for `PerArm`, over all arms."""
     if not isinstance(policy, PerArm):
         _require(policy, Policy)
-    with policy._lock:
-        models = policy.state.models if isinstance(policy, PerArm) else policy.state.model
-        return float(np.sum(models.ridge.potential))
+    return float(np.sum(fit_of(policy).tally.potential))
 
 
 def snapshot(policy: Policy | PerArm, environment: Any = None, *, delta: float = 0.05) -> dict[str, Any]:
@@ -83,21 +91,21 @@ def snapshot(policy: Policy | PerArm, environment: Any = None, *, delta: float =
     if isinstance(policy, PerArm):
         return {"potential": potential(policy)}
     _require(policy, Policy)
-    with policy._lock:
-        values: dict[str, Any] = {"potential": potential(policy)}
-        if isinstance(policy, EnsembleSampling):
-            root, gamma = _whitened(policy)
-            values |= {"singular_values": _singular_values(gamma), "spread": _spread(gamma, root)}
-        if not isinstance(environment, LinearBandit) or (noise := subgaussian_constant(environment)) is None:
-            return values
-        error = estimation_error(policy, environment.theta)
-        width = beta(policy, delta=delta, noise=noise, norm=math.hypot(*environment.theta))
-        values |= {"estimation_error": error, "beta": width, "covered": error <= width}
-        # An oracle may be far too slow to ask about every draw at every checkpoint.
-        searchable = isinstance(environment.actions, ActionSet) and not isinstance(environment.actions, OracleActions)
-        if searchable and not isinstance(policy, LinUCB):
-            values["optimistic_share"] = optimistic_share(policy, environment)
+    policy = frozen_copy(policy)
+    values: dict[str, Any] = {"potential": potential(policy)}
+    if isinstance(policy, EnsembleSampling):
+        root, gamma = _whitened(policy)
+        values |= {"singular_values": _singular_values(gamma), "spread": _spread(gamma, root)}
+    if not isinstance(environment, LinearBandit) or (noise := subgaussian_constant(environment)) is None:
         return values
+    error = estimation_error(policy, environment.theta)
+    width = beta(policy, delta=delta, noise=noise, norm=math.hypot(*environment.theta))
+    values |= {"estimation_error": error, "beta": width, "covered": error <= width}
+    # An oracle may be far too slow to ask about every draw at every checkpoint.
+    searchable = isinstance(environment.actions, ActionSet) and not isinstance(environment.actions, OracleActions)
+    if searchable and draws_parameters(policy):
+        values["optimistic_share"] = optimistic_share(policy, environment)
+    return values
 
 
 def _require(policy: Any, kind: type) -> None:
@@ -109,9 +117,9 @@ def _require(policy: Any, kind: type) -> None:
 def _whitened(policy: EnsembleSampling) -> tuple[Array, Array]:
     """R with V = RᵀR, and the (d, m) matrix R⁻ᵀS, which is Γ_t up to a rotation."""
     _require(policy, EnsembleSampling)
-    with policy._lock:
-        root = policy.state.model.ridge.root()
-        return root, root @ policy._deviations().T
+    policy = frozen_copy(policy)
+    root = root_of(policy)
+    return root, root @ deviations_of(policy).T
 
 
 def _singular_values(gamma: Array) -> Array:

@@ -6,6 +6,7 @@ from fastens._runtime._jit import allocating, compiled, fingerprint, inlined, ou
 from fastens._runtime._jit.address import call_kernel, kernel_address
 from fastens._runtime._locks import new_lock, uninterrupted
 from fastens._runtime._optional import require_extra
+from fastens._runtime._saved import require, require_sound, restore, saved_arrays
 from fastens._runtime._state import (
     ANY_VECTOR,
     C_MATRIX,
@@ -15,16 +16,13 @@ from fastens._runtime._state import (
     aligned_zeros,
     entry,
     memory,
-    require,
-    restore,
     rows,
-    saved_arrays,
     shared,
     stack,
 )
 from fastens._runtime._state_type import borrow, call_address, overwrite, sibling
 from fastens._runtime._text import csv_text, plot_text
-from fastens._runtime.check import FLOAT64, LIMIT, Array, plain_vector, require_memory
+from fastens._runtime.check import FLOAT64, LIMIT, Array, Seed, plain_vector, require_memory
 
 __all__ = [
     "ANY_VECTOR",
@@ -35,6 +33,7 @@ __all__ = [
     "REAL",
     "Array",
     "PathLike",
+    "Seed",
     "State",
     "aligned_zeros",
     "allocating",
@@ -57,6 +56,7 @@ __all__ = [
     "require",
     "require_extra",
     "require_memory",
+    "require_sound",
     "restore",
     "rows",
     "saved_arrays",

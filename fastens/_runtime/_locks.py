@@ -22,13 +22,14 @@ def hold_during_fork(lock: "threading.RLock") -> "threading.RLock":
     return lock
 
 
-def uninterrupted(change: Callable[[], object]) -> None:
-    """Make a change that is safe to repeat, again if Ctrl-C cuts it short, and only then pass that on."""
+def uninterrupted(*steps: Callable[[], object]) -> None:
+    """Take steps that are safe to repeat, again if Ctrl-C cuts them short, and only then pass that on."""
     try:
-        change()
+        for step in steps:
+            step()
     except BaseException as error:
         if not isinstance(error, Exception):
-            uninterrupted(change)
+            uninterrupted(*steps)
         raise
 
 

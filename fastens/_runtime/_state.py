@@ -7,7 +7,7 @@ as the rows of an array, and passed to compiled code as a single pointer with no
 import ctypes
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -39,8 +39,12 @@ def shared(value: Value) -> Value:
 class State:
     """Named fields (numbers, arrays and other states) and `@compiled` methods that work on them."""
 
-    saved: ClassVar[tuple[str, ...] | None] = None
-    """The fields that play changes and files hold; None means all that are not shared."""
+    saved: ClassVar[Mapping[str, tuple[str | None, ...]] | tuple[str, ...] | None] = None
+    """The fields that files hold, each with the fields that give the lengths of its last axes without padding.
+
+    None means all that are neither shared nor `unsaved`.
+    """
+    unsaved: ClassVar[tuple[str, ...]] = ()
 
     _words: Array
     _address: int  # what compiled code receives
@@ -156,9 +160,6 @@ class State:
             known["_real_words"] = self._words.view(np.float64)
         return known["_real_words"]
 
-    def _number(self, slot: int, kind: Any) -> Array:
-        return (self._words if kind is INTEGER else self._reals())[..., slot]
-
 
 AnyState = TypeVar("AnyState", bound=State)
 
@@ -194,53 +195,18 @@ def memory(state: State) -> Array:
     return state._words
 
 
-def saved_arrays(state: State, prefix: str = "") -> Iterator[tuple[str, Array]]:
-    """Views of the saved fields, named by their paths."""
-    for name, (slot, kind, _) in _saved_fields(state):
-        if isinstance(kind, StateType):
-            yield from saved_arrays(getattr(state, name), f"{prefix}{name}.")
-        else:
-            is_number = isinstance(kind, types.Number)
-            yield prefix + name, state._number(slot, kind) if is_number else getattr(state, name)
-
-
-def restore(state: State, arrays: Mapping[str, Array]) -> None:
-    """Fill a new state with saved fields, refusing any that it could not have written."""
-    views = dict(saved_arrays(state))
-    if views.keys() != arrays.keys():
-        raise ValueError(f"missing or unknown arrays: {', '.join(sorted(views.keys() ^ arrays.keys()))}")
-    for name, view in views.items():
-        array = arrays[name]
-        if array.shape != view.shape or array.dtype.newbyteorder("=") != view.dtype:
-            raise ValueError(f"{name} is {array.dtype}{array.shape}, not {view.dtype}{view.shape}")
-        if not np.isfinite(array).all():
-            raise ValueError(f"{name} is not finite")
-        view[...] = array
-    _check_all(state)
-
-
-def require(condition: Any, name: str) -> None:
-    """For `State.check`, where fields may have a leading axis."""
-    if not np.all(condition):
-        raise ValueError(f"{name} is out of range")
+def field_view(state: State, name: str) -> Any:
+    """A field, with a number as an array that can be written to."""
+    slot, kind, _ = state._field(name)
+    if kind is INTEGER or kind is REAL:
+        return (state._words if kind is INTEGER else state._reals())[..., slot]
+    return getattr(state, name)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     raw, start, _ = _allocate(np.zeros, math.prod(shape) * np.dtype(dtype).itemsize)
     return np.ndarray(shape, dtype, raw, start)
-
-
-def _check_all(state: State) -> None:
-    state.check()
-    for name, field in _saved_fields(state):
-        if isinstance(field.type, StateType):
-            _check_all(getattr(state, name))
-
-
-def _saved_fields(state: State) -> list[tuple[str, Field]]:
-    fields = state._numba_type_.fields.items()
-    return [(name, f) for name, f in fields if (not f.shared if state.saved is None else name in state.saved)]
 
 
 def _allocate(make: Callable[..., Array], size: int) -> tuple[Array, int, int]:

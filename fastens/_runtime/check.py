@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fastens._runtime._frames import Names as Names
 from fastens._runtime._frames import align as align
@@ -20,6 +20,7 @@ from fastens._runtime._frames import frame_numbers
 from fastens._runtime._memory import require_memory as require_memory
 
 Array = NDArray[Any]
+Seed = ArrayLike | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | np.random.RandomState | None
 
 FLOAT64 = np.dtype(np.float64)
 LIMIT = 1e100
@@ -151,6 +152,13 @@ def mask_of(mask: Any, count: int, *, at_least: int = 1, rows: int | None = None
     if allowed < at_least:
         raise ValueError(f"mask allows {allowed} actions, but at least {at_least} must be allowed")
     return array
+
+
+def saved_names(names: Any, count: int | None = None) -> Names:
+    """The names of columns, as a file's header gives them."""
+    if names is not None and (count not in (None, len(names)) or not all(isinstance(name, str) for name in names)):
+        raise ValueError("columns must be a name for each feature")
+    return None if names is None else tuple(names)
 
 
 def seed_key(seed: Any) -> int:

@@ -78,9 +78,9 @@ class _Shape(Continuous):
             chosen[best] = 1.0
 
     @inlined
-    def ask_optimist(self, model: Any, scale: float, key: int) -> None:
-        model.search_ball(scale, key)
-        self.ask(model.parameter, key)
+    def ask_scorer(self, scorer: Any, context: Any, key: int) -> None:
+        scorer.search_ball(key)
+        self.ask(scorer.parameter, key)
 
 
 class _ClosedForm(ActionSet):

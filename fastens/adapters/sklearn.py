@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastens._runtime import Array, check, require_extra
-from fastens.policies import EnsembleSampling
+from fastens.policies import EnsembleSampling, fit_of
 
 require_extra("sklearn", "sklearn")
 
@@ -94,10 +94,10 @@ class EnsembleRegressor(RegressorMixin, BaseEstimator):
             )
             self._constant = check.flag(self.fit_intercept, "fit_intercept") * _CONSTANT * self.regularization**0.5
         self._policy.update(self._with_constant(X), y, weight=weight)
-        theta, ridge = self._policy.theta, self._policy.state.model.ridge
+        theta, tally = self._policy.theta, fit_of(self._policy).tally
         self.intercept_, self.coef_ = float(theta[0] * self._constant), theta[1:]
-        freedom = ridge.mass - (self._constant > 0)
-        self.noise_ = noise if noise is not None else math.sqrt(ridge.squares / freedom) if freedom > 0 else 1.0
+        freedom = tally.mass - (self._constant > 0)
+        self.noise_ = noise if noise is not None else math.sqrt(tally.squares / freedom) if freedom > 0 else 1.0
         return self
 
     def _new_rows(self, X: Any) -> Array:

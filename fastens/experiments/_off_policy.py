@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastens._runtime import Array, check, rows
+from fastens._runtime import Array, check
 from fastens.data import Log
 from fastens.experiments._logs import Decisions, checked_log, log_parts, require_logged, warn_unlogged
-from fastens.policies import Greedy, PerArm
+from fastens.policies import Greedy, PerArm, column_names, has_exact_probabilities
 from fastens.simulation import Summary, standard_error
 
 _FOLDS = 5
@@ -59,7 +59,7 @@ def estimate_value(
         return _estimates(*_weighted_slots(target, *log), {}, confidence)
     if isinstance(target, PerArm):
         arms = target.arms
-        decisions = checked_log(log, arms, target._names)
+        decisions = checked_log(log, arms, column_names(target))
         check.require_shape(decisions.contexts, "contexts", (None, target.dim))
         chances = _policy_chances(target, decisions.contexts)
     else:
@@ -168,13 +168,14 @@ def _policy_chances(policy: PerArm, contexts: Array) -> Array:
     """Shares of a few draws are unbiased, and their noise counts towards the standard errors."""
     check.require_memory(16 * len(contexts) * len(policy.arms), "a table of the log's rows and arms")
     policy, chances = copy.deepcopy(policy), np.zeros((len(contexts), len(policy.arms)))
-    exact = rows(policy.state.models, 0).variants() > 0
+    exact = has_exact_probabilities(policy)
+    positions = {arm: position for position, arm in enumerate(policy.arms)}
     for start in range(0, len(contexts), _CHUNK):
         part, out = contexts[start : start + _CHUNK], chances[start : start + _CHUNK]
         if exact:
             out[:] = policy.probabilities(part)
         for _ in range(0 if exact else _DRAWS):
-            out[np.arange(len(part)), policy._rank(part, 1, None)[:, 0]] += 1 / _DRAWS
+            out[np.arange(len(part)), [positions[arm] for arm in policy.select(part).tolist()]] += 1 / _DRAWS
     return chances
 
 

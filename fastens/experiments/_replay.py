@@ -11,7 +11,7 @@ from fastens._runtime import Array, check
 from fastens.data import Log
 from fastens.environments import LogBandit
 from fastens.experiments._logs import checked_log, warn_unlogged
-from fastens.policies import PerArm
+from fastens.policies import PerArm, column_names
 from fastens.simulation import Summary, simulate
 
 _FEW_ROWS = 10
@@ -58,7 +58,7 @@ def replay(
         raise TypeError(f"policy must be a PerArm(policy, arms), not {type(policy).__name__}")
     if unknown := options.keys() - {"runs", "seed", "n_jobs", "executor", "progress", "record"}:
         raise TypeError(f"replay has no option {min(unknown)!r}")
-    contexts, logged, rewards, chances = checked_log(log, policy.arms, policy._names)
+    contexts, logged, rewards, chances = checked_log(log, policy.arms, column_names(policy))
     level = float(chances.min()) if floor is None else check.number(floor, "floor", high=1.0, open_low=True)
     bandit = LogBandit(contexts, logged, rewards, level / chances, len(policy.arms), check.flag(shuffle, "shuffle"))
     _warn_few_rows(chances, level, floor is None)

@@ -9,7 +9,7 @@ from fastens._runtime import PathLike, check
 from fastens.experiments._sweep_result import Sweep
 from fastens.experiments._sweep_spec import Plan, make_plan
 from fastens.experiments._sweep_store import Store
-from fastens.policies import warn_unsafe
+from fastens.policies import warn_of
 from fastens.simulation import Piece, Records, play_pieces, progress_bar, require_executor
 
 
@@ -42,17 +42,16 @@ def default_folder(spec: PathLike) -> Path:
 def run_plan(plan: Plan, out: PathLike, *, n_jobs: int | None, executor: Executor | None, progress: bool) -> Sweep:
     threads, progress = check.thread_count(n_jobs), check.flag(progress, "progress")
     require_executor(executor)
-    store, unsafe = Store.for_plan(out, plan), False
+    store, alerts = Store.for_plan(out, plan), 0
 
     def save(piece: Piece, records: Records) -> None:
-        nonlocal unsafe
+        nonlocal alerts
         store.write(piece, records)
-        unsafe |= records.unsafe
+        alerts |= records.alerts
 
     if missing := list(store.missing()):
         store.require_same_code(plan)
         with progress_bar(sum(len(piece.runs) for piece in missing) * plan.spec["horizon"], progress) as report:
             play_pieces(plan.jobs, missing, save, executor=executor, threads=threads, report=report)
-    if unsafe:
-        warn_unsafe()
+    warn_of(alerts)
     return Sweep(Store.for_plan(store.folder, plan).folder)  # another sweep may have taken the folder meanwhile

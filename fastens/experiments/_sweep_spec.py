@@ -17,7 +17,7 @@ import numpy as np
 from fastens._runtime import PathLike, check
 from fastens.environments import Environment
 from fastens.experiments._sweep_problems import KINDS, LISTS, Problems, default_regularization
-from fastens.policies import POLICIES, PerArm, build_policy, encode_option
+from fastens.policies import POLICIES, PerArm, build_policy, describe, encode_option
 from fastens.simulation import Job, checkpoints, make_job
 
 _DEFAULTS = {"runs": 20, "seed": 0, "record": 100, "environment": {"kind": "random"}}
@@ -70,7 +70,7 @@ def _expand(given: Mapping[str, Any], folder: Path) -> Plan:
                 if (key := json.dumps(cell, sort_keys=True)) in cells:
                     raise ValueError(f"{key} occurs twice; remove one, or give them different names")
             cells[key] = {key: json.dumps(v) if isinstance(v, list | dict) else v for key, v in cell.items()}
-            policies.append(policy._header())
+            policies.append(describe(policy))
             jobs.append(replace(job, environment=environment, steps=steps))
     columns = dict.fromkeys(key for cell in cells.values() for key in cell)
     return Plan(spec, problems.inputs, [columns | cell for cell in cells.values()], policies, jobs, folder)

@@ -9,6 +9,7 @@ from fastens.features._coding import (
     missing_values_of,
 )
 from fastens.features._columns import MISSING, Column, is_missing, listing, tidy
+from fastens.features._context import Context, cross_rows, require_crossing
 from fastens.features._kernel import MAX_KERNEL_SIZE, KernelFeatures, kernel_from_contents
 from fastens.features._learning import learn_coding
 
@@ -17,15 +18,18 @@ __all__ = [
     "MISSING",
     "Coding",
     "Column",
+    "Context",
     "KernelFeatures",
     "code_columns",
     "coding_from_header",
     "coding_to_header",
     "columns_of",
+    "cross_rows",
     "is_missing",
     "kernel_from_contents",
     "learn_coding",
     "listing",
     "missing_values_of",
+    "require_crossing",
     "tidy",
 ]

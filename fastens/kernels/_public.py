@@ -19,7 +19,7 @@ def sherman_morrison(inverse: Array, x: Array, work: Array) -> float:
     dim = len(x)
     if dim == 0 or inverse.shape != (dim, dim) or len(work) < dim:
         raise ValueError("sherman_morrison needs inverse of shape (d, d), and x and work of length d ≥ 1")
-    return update_inverse(inverse, x, work)
+    return update_inverse(inverse, x, 1.0, work)
 
 
 @compiled
@@ -34,7 +34,7 @@ def cholesky_update(unit: Array, pivots: Array, x: Array, work: Array) -> float:
         raise ValueError("cholesky_update needs unit of shape (d, d), and pivots, x and work of length d")
     for i in range(dim):
         work[i] = x[i]
-    return update_factors(unit, pivots, unit[:0], work, work)
+    return update_factors(unit, pivots, work, 1.0, unit[:0])
 
 
 @compiled

@@ -168,6 +168,19 @@ def rescale(out: Array, factor: float, a: Array) -> None:
 
 
 @inlined
+def copy(out: Array, a: Array) -> None:
+    """out = a, for padded vectors."""
+    for j in range(0, out.size, 4):
+        simd.store(out, j, simd.load(simd.splat(0.0, 4), a, j))
+
+
+@inlined
+def clear(out: Array) -> None:
+    for j in range(0, out.size, 4):
+        simd.store(out, j, simd.splat(0.0, 4))
+
+
+@inlined
 def divide(out: Array, by: Array) -> None:
     zero = simd.splat(0.0, 4)
     for j in range(0, out.size, 4):

@@ -1,6 +1,6 @@
 """Random streams: Chris Doty-Humphrey's SFC64, as in `numpy.random.SFC64`.
 
-A stream is a uint64 array of four words. A wide stream is a (4, 4) array that holds one stream in each column.
+A stream is a uint64 array of four words. A wide stream is four neighbouring columns of a (4, n) array, each a stream.
 """
 
 import math
@@ -147,11 +147,11 @@ def seed_wide(wide: Array, stream: Array) -> None:
 
 
 @inlined
-def fill_bounded(wide: Array, law: int, out: Array, count: int) -> None:
+def fill_bounded(wide: Array, column: int, law: int, out: Array, count: int) -> None:
     """Fill `count` rows of a (n, 8) array with targets of a bounded law, from 32 random bits each."""
     words = simd.splat(uint64(0), 4)
-    a, b = simd.load(words, wide, (0, 0)), simd.load(words, wide, (1, 0))
-    c, counter = simd.load(words, wide, (2, 0)), simd.load(words, wide, (3, 0))
+    a, b = simd.load(words, wide, (0, column)), simd.load(words, wide, (1, column))
+    c, counter = simd.load(words, wide, (2, column)), simd.load(words, wide, (3, column))
     for row in range(count):
         words = simd.add(simd.add(a, b), counter)
         a, b = simd.xor(b, simd.shift_right(b, 11)), simd.add(c, simd.shift_left(c, 3))
@@ -162,7 +162,7 @@ def fill_bounded(wide: Array, law: int, out: Array, count: int) -> None:
             cut = 0.0 if law == RADEMACHER else 1 / 3
             targets = simd.add(simd.where_above(targets, cut, 1.0), simd.where_above(-cut, targets, -1.0))
         simd.store(out, (row, 0), targets)
-    simd.store(wide, (0, 0), a)
-    simd.store(wide, (1, 0), b)
-    simd.store(wide, (2, 0), c)
-    simd.store(wide, (3, 0), counter)
+    simd.store(wide, (0, column), a)
+    simd.store(wide, (1, column), b)
+    simd.store(wide, (2, column), c)
+    simd.store(wide, (3, column), counter)

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastens._runtime import Array, compiled, inlined, outlined
 from fastens.kernels import simd
-from fastens.kernels.products import add_parts, combine, dot, multiply, partial_dots, rescale, score_rows
+from fastens.kernels.products import add_parts, clear, combine, copy, dot, multiply, partial_dots, rescale, score_rows
 
 
 @inlined
@@ -43,10 +43,10 @@ def multiply_symmetric(matrix: Array, vector: Array, out: Array) -> None:
 
 
 @compiled
-def update_inverse(inverse: Array, x: Array, work: Array) -> float:
-    """Sherman–Morrison in the form P −= wwᵀ, which keeps P exactly symmetric.
+def update_inverse(inverse: Array, x: Array, sign: float, work: Array) -> float:
+    """Sherman–Morrison for V += sign · xxᵀ, in the form P −= sign · wwᵀ, which keeps P exactly symmetric.
 
-    Returns q = xᵀPx before the update, and leaves w = Px / √(1 + q) in `work`.
+    Returns q = xᵀPx before the update, and leaves w = Px / √(1 + sign · q) in `work`.
     """
     dim = len(inverse)
     whole, zero = dim & -4, simd.splat(0.0, 4)
@@ -61,7 +61,7 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
     for j in range(whole, dim):
         variance += x[j] * work[j]
     variance = max(variance, 0.0)  # rounding can make it negative outside the safe range
-    shrink = 1.0 / math.sqrt(1.0 + variance)
+    shrink = 1.0 / math.sqrt(1.0 + sign * variance)
     if _is_narrow(inverse):
         like = simd.splat(0.0, 8)
         ends = simd.multiply(shrink, simd.load(like, work, 0)), simd.multiply(shrink, simd.load(like, work, dim - 8))
@@ -69,7 +69,7 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
         simd.store(work, 0, ends[0])
         for i in range(dim):
             low, high = _ends(inverse, i)
-            low, high = add_parts(low, high, -simd.item(work, i), ends)
+            low, high = add_parts(low, high, -sign * simd.item(work, i), ends)
             simd.store(inverse, (i, dim - 8), high)
             simd.store(inverse, (i, 0), low)
         return variance
@@ -79,7 +79,8 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
         work[j] *= shrink
     # Backwards, to start on the rows that the product left in the cache.
     for i in range(whole - 4, -1, -4):
-        a, b, c, d = simd.item(work, i), simd.item(work, i + 1), simd.item(work, i + 2), simd.item(work, i + 3)
+        a, b = sign * simd.item(work, i), sign * simd.item(work, i + 1)
+        c, d = sign * simd.item(work, i + 2), sign * simd.item(work, i + 3)
         for j in range(0, whole, 4):
             part = simd.load(zero, work, j)
             _subtract_multiple(inverse, i, j, a, part)
@@ -88,7 +89,7 @@ def update_inverse(inverse: Array, x: Array, work: Array) -> float:
             _subtract_multiple(inverse, i + 3, j, d, part)
     for j in range(whole, dim):
         for i in range(j + 1):
-            inverse[j, i] = inverse[i, j] = inverse[i, j] - work[i] * work[j]
+            inverse[j, i] = inverse[i, j] = inverse[i, j] - sign * work[i] * work[j]
     return variance
 
 
@@ -116,32 +117,39 @@ def _rotate(unit: Array, row: int, x: Array, column: int, head: float, keep: flo
 
 
 @outlined
-def update_factors(unit: Array, pivots: Array, rotated: Array, x: Array, rewards: Array) -> float:
-    """Gentleman's Givens rotations, which use up `x`. Returns xᵀV⁻¹x before the update.
+def update_factors(unit: Array, pivots: Array, x: Array, sign: float, turns: Array) -> float:
+    """Gentleman's Givens rotations for V += sign · xxᵀ, which use up `x`. Returns xᵀV⁻¹x before the update.
 
-    Each row of `rotated` is Uθ̂ for one fit and is carried along; that fit's reward becomes its residual.
+    Each row of `turns`, if it has any, records one rotation for `follow_turns`.
     """
     dim = len(unit)
     whole, variance = dim & -4, 0.0
     for i in range(dim):
-        head = x[i]
-        if head == 0.0:
-            continue
-        ratio = head / pivots[i]
-        before = 1.0 + variance
-        variance += head * ratio
-        shrink = 1.0 / (1.0 + variance)
-        keep, take = before * shrink, ratio * shrink
-        pivots[i] += head * (head / before)
-        for j in range(i & -4, whole, 4):
-            _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 4))
-        for j in range(max(i, whole), dim):
-            _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 1))
-        unit[i, i] = 1.0
-        for fit in range(len(rotated)):
-            old, reward = rotated[fit, i], rewards[fit]
-            rotated[fit, i], rewards[fit] = keep * old + take * reward, reward - head * old
+        head, keep, take = x[i], 1.0, 0.0
+        if head != 0.0:
+            ratio = head / pivots[i]
+            before = sign + variance
+            variance += head * ratio
+            shrink = 1.0 / (sign + variance)
+            keep, take = before * shrink, ratio * shrink
+            pivots[i] += head * (head / before)
+            for j in range(i & -4, whole, 4):
+                _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 4))
+            for j in range(max(i, whole), dim):
+                _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 1))
+            unit[i, i] = 1.0
+        if len(turns):
+            turns[i, 0], turns[i, 1], turns[i, 2] = head, keep, take
     return variance
+
+
+@inlined
+def follow_turns(turns: Array, rotated: Array, target: float) -> float:
+    """Carry Uθ̂ through the rotations of a row that has this target. Returns the row's residual."""
+    for i in range(len(turns)):
+        old = rotated[i]
+        rotated[i], target = turns[i, 1] * old + turns[i, 2] * target, target - turns[i, 0] * old
+    return target
 
 
 @outlined
@@ -184,11 +192,11 @@ def factor_inverse(matrix: Array, pivots: Array, work: Array) -> None:
             work[j] = matrix[k, j] * pivots[k] if j < k else 0.0
         for i in range(k):
             combine(matrix[i, : (i + 4) & -4], -matrix[k, i], work, matrix[i])
-        rescale(matrix[k], 1.0, work)
+        copy(matrix[k], work)
     # Rows of Uᵀ = W⁻ᵀ, each from those above it.
     for k in range(dim):
-        rescale(work, 1.0, matrix[k])
-        rescale(matrix[k], 0.0, work)
+        copy(work, matrix[k])
+        clear(matrix[k])
         for i in range(k):
             combine(matrix[k, : (i + 4) & -4], -work[i], matrix[i], matrix[k])
         matrix[k, k] = 1.0

@@ -1,16 +1,34 @@
-"""Policies. Their public names are exported by `fastens`."""
+"""Policies. Their public names are exported by `fastens` and `fastens.extend`."""
 
+from fastens.policies._base import NUMBERS, warn_of
 from fastens.policies._ensemble import EnsembleSampling, GrowingSize
 from fastens.policies._ensemble_plus_plus import EnsemblePlusPlus
 from fastens.policies._entrant import Entrant
+from fastens.policies._exploration import Exploration
 from fastens.policies._greedy import Greedy
-from fastens.policies._learner import NUMBERS, Learner, warn_unsafe
+from fastens.policies._inspection import (
+    column_names,
+    describe,
+    deviations_of,
+    draws_parameters,
+    fit_of,
+    frozen_copy,
+    has_exact_probabilities,
+    possible_parameters,
+    require_playable,
+    restore_policy,
+    root_of,
+)
 from fastens.policies._linucb import LinUCB
 from fastens.policies._model import Model
-from fastens.policies._per_arm import PerArm, per_arm_from_header
-from fastens.policies._policy import POLICIES, Policy, build_policy, encode_option
+from fastens.policies._optimist import Optimist
+from fastens.policies._options import POLICIES, build_policy, encode_option
+from fastens.policies._per_arm import PerArm
+from fastens.policies._policy import Policy
 from fastens.policies._scale import ConfidenceScale
+from fastens.policies._scorer import Scorer
 from fastens.policies._thompson import ThompsonSampling
+from fastens.policies._widening import carry_over
 
 __all__ = [
     "NUMBERS",
@@ -19,16 +37,29 @@ __all__ = [
     "EnsemblePlusPlus",
     "EnsembleSampling",
     "Entrant",
+    "Exploration",
     "Greedy",
     "GrowingSize",
-    "Learner",
     "LinUCB",
     "Model",
+    "Optimist",
     "PerArm",
     "Policy",
+    "Scorer",
     "ThompsonSampling",
     "build_policy",
+    "carry_over",
+    "column_names",
+    "describe",
+    "deviations_of",
+    "draws_parameters",
     "encode_option",
-    "per_arm_from_header",
-    "warn_unsafe",
+    "fit_of",
+    "frozen_copy",
+    "has_exact_probabilities",
+    "possible_parameters",
+    "require_playable",
+    "restore_policy",
+    "root_of",
+    "warn_of",
 ]

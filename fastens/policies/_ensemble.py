@@ -2,26 +2,39 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastens import theory
-from fastens._runtime import Array, check, compiled, inlined
+from fastens._runtime import Array, Seed, check, inlined, require
+from fastens.fits import DEFAULT_REGULARIZATION, Fit, Link, Observation, Regularization, SolverName
 from fastens.kernels import random
-from fastens.kernels.products import combine, dot, rescale
+from fastens.kernels.products import rescale
 from fastens.kernels.random import LAW_VARIANCES, LAWS
-from fastens.policies._agent import Agent
+from fastens.policies._exploration import Exploration
+from fastens.policies._inspection import possible_parameters
 from fastens.policies._members import GaussianSums, SolvedMembers, TiledSums
-from fastens.policies._model import Model
-from fastens.policies._policy import OPTION_TYPES, Policy
-from fastens.policies._ridge import Ridge
-from fastens.policies._scale import ConfidenceScale
+from fastens.policies._options import OPTION_TYPES
+from fastens.policies._policy import Floats, Policy
+from fastens.policies._scale import ConfidenceScale, ScaleLike
+
+_LONGEST_LOG = 44  # log(e + t) for any t that fits in int64
+# Under the automatic scale S₀ is wider than the targets, the more so for few features, as each carries more of θ*.
+_LEAST_WIDENING, _FEW_FEATURES = 1.2, 28
 
 
 @dataclass(frozen=True)
 class GrowingSize:
-    """An `ensemble_size` for an unknown horizon: ⌈multiplier · d · log(e + t)⌉ Gaussian members after t rows."""
+    """An `ensemble_size` for an unknown horizon: ⌈multiplier · d · log(e + t)⌉ Gaussian members after t rows.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> fe.EnsembleSampling(3, perturbation="gaussian", ensemble_size=fe.GrowingSize(2)).ensemble_size
+    6
+    """
 
     multiplier: float = 1.0
 
@@ -30,71 +43,86 @@ class GrowingSize:
 
 
 OPTION_TYPES["GrowingSize"] = GrowingSize
-_LONGEST_LOG = 44  # log(e + t) for any t that fits in int64
 
 
-class Ensemble(Model):
-    saved = ("members",)
+class Ensemble(Exploration):
+    saved: ClassVar = {"members": (), "sums": ()}
+    _follows_blocks = True
 
-    members: Any
-    count: int
+    sums: Any
     growth: float
-    signs: int
-    initial_sd: float
-    prior_factor: float  # makes a target of the prior's rows as large as S₀ is
+    target_sd: float
+    initial_sd: float  # of S₀, in units of the prior's
 
-    @compiled
-    def start(self, stream: Array) -> None:
-        self.members.start(stream, self.initial_sd, self.ridge)
-
-    @inlined
-    def size(self) -> int:
-        if self.growth == 0.0:
-            return self.count
-        return min(self.count, math.ceil(self.growth * math.log(math.e + self.ridge.steps)))
+    def check(self) -> None:
+        is_fixed = self.growth == 0
+        require((self.members >= np.where(is_fixed, self.sums.count, 1)) & (self.members <= self.sums.count), "members")
 
     @inlined
-    def variants(self) -> int:
-        return self.signs * self.size()
+    def start(self, fit: Fit, stream: Array) -> None:
+        self.sums.draw_initial(fit, stream, self.initial_sd)
 
     @inlined
-    def _read(self, variant: int, out: Array) -> float:
-        """Returns the factor, with its sign, that makes `out` the deviation."""
-        size = self.size()
-        negative = variant >= size
-        return self.members.read(variant - size * negative, self.ridge, out) * (1.0 - 2.0 * negative)
+    def member(self, fit: Fit, number: int, out: Array) -> None:
+        rescale(out, self.sums.read(fit, number, out), out)
 
     @inlined
-    def draw(self, scale: float, stream: Array) -> None:
-        factor = self._read(random.below(stream, self.variants()), self.parameter)
-        combine(self.parameter, scale * factor, self.parameter, self.ridge.theta)
+    def observe(self, fit: Fit, seen: Observation, stream: Array) -> None:
+        self.sums.add(fit, seen.row, self.initial_sd / self.target_sd if seen.is_prior else 1.0)
+        if self.growth > 0.0:
+            self.members = min(self.sums.count, math.ceil(self.growth * math.log(math.e + fit.steps)))
 
     @inlined
-    def bonus(self, x: Array, variant: int, stream: Array) -> float:
-        return self._read(variant, self.parameter) * dot(x, self.parameter)
+    def discount(self, fit: Fit, factor: float) -> None:
+        self.sums.discount(fit, factor)
 
     @inlined
-    def absorb(self, x: Array, is_prior: bool) -> None:
-        self.members.add(self.ridge, x, self.prior_factor if is_prior else 1.0)
+    def redraw(self, fit: Fit, root: Array, stream: Array) -> None:
+        excess = math.sqrt(max(self.initial_sd**2 - self.target_sd**2, 0.0))
+        self.sums.redraw(fit, root, stream, self.target_sd, excess)
 
     @inlined
-    def discount(self, factor: float) -> None:
-        self.members.discount(factor)
+    def _reseed(self, stream: Array) -> None:
+        self.sums.reseed(stream)
 
-    @compiled
-    def list_members(self, scale: float, weight_of_theta: float, out: Array) -> None:
-        rescale(self.prior, weight_of_theta, self.ridge.theta)
-        for variant in range(len(out)):
-            factor = self._read(variant, out[variant])
-            combine(out[variant], scale * factor, out[variant], self.prior)
+    @inlined
+    def _after_factoring(self, fit: Fit) -> None:
+        self.sums.after_factoring(fit)
+
+    @inlined
+    def _settle(self) -> int:
+        return self.sums.settle()
 
 
 class EnsembleSampling(Policy, name="ensemble"):
     """Linear ensemble sampling (Janz, Litvak and Szepesvári, 2024): act on θ̂ ± scale · V⁻¹S_J for a random J.
 
-    Member j keeps S_j = S₀_j + Σ U_ij x_i, whose targets U follow `perturbation`. `symmetric=False` drops the
-    sign. `algorithm=2` keeps the parameter vectors themselves, and makes the same choices on the same draws.
-    A step costs O(d² + md); Gaussian members catch up only when drawn, which makes it O(d² log m).
+    Member j keeps S_j = S₀_j + Σ U_ij x_i. A step costs O(d² + md); Gaussian members catch up only when drawn, which
+    makes it O(d² log m).
+
+    Parameters
+    ----------
+    dim
+        The length of θ.
+    ensemble_size
+        m, or for Gaussian targets a `GrowingSize`.
+    perturbation
+        The law of the targets U.
+    symmetric
+        Whether a member is used with a random sign.
+    algorithm
+        2 keeps the parameter vectors themselves, and makes the choices of 1 on the same draws.
+    regularization, prior_mean, link, scale, epsilon, forgetting, solver, seed
+        As for every policy: see `fastens.extend.Policy`.
+
+    Examples
+    --------
+    >>> import numpy as np, fastens as fe
+    >>> policy, actions = fe.EnsembleSampling(3, seed=0), np.eye(3)
+    >>> chosen = policy.select(actions)
+    >>> policy.update(actions[chosen], 1.0)
+    >>> policy.members().shape
+    (256, 3)
     """
 
     def __init__(
@@ -102,41 +130,51 @@ class EnsembleSampling(Policy, name="ensemble"):
         dim: int,
         *,
         ensemble_size: int | GrowingSize = 128,
-        perturbation: str = "uniform",
+        perturbation: Literal["uniform", "gaussian", "rademacher", "ternary"] = "uniform",
         symmetric: bool = True,
-        algorithm: int = 1,
-        regularization: float = 0.2,
-        scale: Any = "auto",
+        algorithm: Literal[1, 2] = 1,
+        regularization: Regularization = DEFAULT_REGULARIZATION,
+        prior_mean: ArrayLike | None = None,
+        link: Link = "identity",
+        scale: ScaleLike = "auto",
+        epsilon: float = 0.0,
         forgetting: float = 1.0,
-        solver: str = "auto",
-        seed: Any = None,
+        solver: SolverName = "auto",
+        seed: Seed = None,
     ) -> None:
-        check.choice(perturbation, "perturbation", LAWS)
+        law = check.choice(perturbation, "perturbation", LAWS)
         if not isinstance(ensemble_size, GrowingSize):
             ensemble_size = check.integer(ensemble_size, "ensemble_size")
-        elif perturbation != "gaussian":
+        elif law != "gaussian":
             raise ValueError('a GrowingSize needs perturbation="gaussian"')
         super().__init__(
             dim,
             ensemble_size=ensemble_size,
-            perturbation=perturbation,
+            perturbation=law,
             symmetric=check.flag(symmetric, "symmetric"),
             algorithm=check.integer(algorithm, "algorithm", high=2),
             regularization=regularization,
+            prior_mean=prior_mean,
+            link=link,
             scale=scale,
+            epsilon=epsilon,
             forgetting=forgetting,
             solver=solver,
             seed=seed,
         )
         self._require_room(self._capacity())
-        self._target_sd = math.sqrt(LAW_VARIANCES[LAWS.index(perturbation)])
-        self._auto_multiplier = 1 / self._target_sd
 
     @classmethod
     def from_theorem(cls, dim: int, *, horizon: int, delta: float = 0.05, **options: Any) -> Self:
         """The λ = 5, m and r_t = 7β_t of Theorem 1; with `algorithm=2`, the constant r = 7β̃_T.
 
         They carry the paper's guarantee, and explore far too much for practical use. `options` override them.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.EnsembleSampling.from_theorem(2, horizon=1000).ensemble_size
+        10001
         """
         regularization = check.number(options.pop("regularization", 5.0), "regularization", low=5.0)
         setting: dict[str, Any] = {"horizon": horizon, "delta": delta, "regularization": regularization}
@@ -148,7 +186,14 @@ class EnsembleSampling(Policy, name="ensemble"):
 
     @classmethod
     def lu_van_roy(cls, dim: int, *, noise: float = 1.0, prior_variance: float = 1.0, **options: Any) -> Self:
-        """The original of Lu and Van Roy (2017): Gaussian targets, no sign, r = σ and λ = σ² / prior variance."""
+        """The original of Lu and Van Roy (2017): Gaussian targets, no sign, r = σ and λ = σ² / prior variance.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.EnsembleSampling.lu_van_roy(2, noise=2, prior_variance=8).regularization
+        0.5
+        """
         noise = check.number(noise, "noise", open_low=True)
         regularization = noise**2 / check.number(prior_variance, "prior_variance", open_low=True)
         return cls(
@@ -163,57 +208,73 @@ class EnsembleSampling(Policy, name="ensemble"):
     @property
     def ensemble_size(self) -> int:
         """The present m."""
-        size = self._options["ensemble_size"]
         with self._lock:
-            return self.state.model.size() if isinstance(size, GrowingSize) else size
+            size = self._options["ensemble_size"]
+            return self._playing().learner.exploration.members if isinstance(size, GrowingSize) else size
 
-    def members(self) -> Array:
-        """The vectors that the next `select` draws from: m rows with the sign +, then m with − if symmetric."""
-        with self._lock:
-            return self._listed(self.state.model.variants(), self.state.radius(), 1.0)
+    def members(self) -> Floats:
+        """The vectors that the next `select` draws from: m rows with the sign +, then m with − if symmetric.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.EnsembleSampling(3, ensemble_size=5).members().shape
+        (10, 3)
+        """
+        return possible_parameters(self)
 
     def grow(self, ensemble_size: int) -> None:
         """Add Gaussian members up to `ensemble_size`, with the law they would have had from the start.
 
         It replaces `state`, so take that again afterwards.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> policy = fe.EnsembleSampling(3, perturbation="gaussian", ensemble_size=8)
+        >>> policy.grow(32)
+        >>> policy.ensemble_size
+        32
         """
         with self._lock:
             if self._options["perturbation"] != "gaussian" or isinstance(self._options["ensemble_size"], GrowingSize):
                 raise ValueError('grow needs perturbation="gaussian" and a fixed ensemble_size')
-            count = self.ensemble_size
-            size = check.integer(ensemble_size, "ensemble_size", low=count)
+            size = check.integer(ensemble_size, "ensemble_size", low=self.ensemble_size)
             self._require_room(size)
-            if size == count:
-                return
-            bigger = self._twin()
-            bigger._options = self._options | {"ensemble_size": size}
-            old, new = self.state.copy(), bigger._new_agent()
-            _carry_over(old, new, count)
-            self._options = bigger._options
-            self._replace_agent(new)
+            if size > self.ensemble_size:
+                bigger = self._twin()
+                bigger._options = self._options | {"ensemble_size": size}
+                self._replace_player(_grown(self._playing().copy(), bigger._new_player()), _options=bigger._options)
 
-    def build_model(self, ridge: Ridge) -> Ensemble:
+    def build_exploration(self, fit: Fit) -> Ensemble:
+        return self._ensemble(solved=self._options["algorithm"] == 2)
+
+    def _new_exploration(self, fit: Fit, *, per_arm: bool) -> Exploration:
+        """Arms keep their members solved, as a round reads one of each."""
+        exploration = super()._new_exploration(fit, per_arm=per_arm)
+        if not (per_arm and type(exploration) is Ensemble):
+            return exploration
+        if exploration.growth:
+            raise ValueError("PerArm needs a fixed ensemble_size")
+        return self._ensemble(solved=True)
+
+    def _ensemble(self, *, solved: bool) -> Ensemble:
         options, size = self._options, self._options["ensemble_size"]
         law = LAWS.index(options["perturbation"])
-        kind: Any = GaussianSums if law == random.GAUSSIAN else TiledSums
-        per_arm = ridge.tracks_gain
-        if options["algorithm"] == 2 or per_arm:
-            kind, ridge.tracks_gain = SolvedMembers, 1
-        if per_arm and isinstance(size, GrowingSize):
-            raise ValueError("PerArm needs a fixed ensemble_size")
-        initial = 1.0
-        if isinstance(options["scale"], str):
-            # S₀ follows the size of the targets. It is wider for few features, as each then carries more of θ*.
-            initial = self._target_sd * max(1.2, math.sqrt(28 / self.dim))
+        kind: Any = SolvedMembers if solved else GaussianSums if law == random.GAUSSIAN else TiledSums
+        target_sd, widening = math.sqrt(LAW_VARIANCES[law]), max(_LEAST_WIDENING, math.sqrt(_FEW_FEATURES / self.dim))
+        growth = size.multiplier * self.dim if isinstance(size, GrowingSize) else 0.0
         return Ensemble(
-            ridge,
-            count=self._capacity(),
-            growth=size.multiplier * self.dim if isinstance(size, GrowingSize) else 0.0,
-            signs=1 + options["symmetric"],
-            initial_sd=initial * math.sqrt(ridge.regularization),
-            prior_factor=initial / self._target_sd,
-            members=kind(self._capacity(), self.dim, law),
+            members=math.ceil(growth) or size,
+            symmetric=options["symmetric"],
+            growth=growth,
+            target_sd=target_sd,
+            initial_sd=target_sd * widening if isinstance(options["scale"], str) else 1.0,
+            sums=kind(self._capacity(), self.dim, law),
         )
+
+    def _scale_multiplier(self) -> float:
+        return 1 / math.sqrt(LAW_VARIANCES[LAWS.index(self._options["perturbation"])])
 
     def _capacity(self) -> int:
         """A growing ensemble holds all its future members from the start; one that is never read costs little."""
@@ -227,29 +288,15 @@ class EnsembleSampling(Policy, name="ensemble"):
     def _cost(self) -> int:
         return self.dim + self._capacity()
 
-    def _listed(self, count: int, scale: float, weight_of_theta: float) -> Array:
-        model = self.state.model.copy()  # reading makes members catch up
-        out = np.zeros((count, model.parameter.size))
-        model.list_members(scale, weight_of_theta, out)
-        return out[:, : self.dim].copy()
 
-    def _deviations(self) -> Array:
-        """V⁻¹S_j for each member."""
-        with self._lock:
-            return self._listed(self.ensemble_size, 1.0, 0.0)
-
-    def _possible_parameters(self) -> Array:
-        return self.members()
-
-
-def _carry_over(old: Agent, new: Agent, count: int) -> None:
+def _grown(old: Any, new: Any) -> Any:
     """Give a larger ensemble the old fit and members. Each new S_j is a draw from N(0, V)."""
-    ridge, source, target = old.model.ridge, old.model.members, new.model.members
+    learner, fit = new.learner, old.learner.fit
+    new.stream, new.tuner.due, learner.stream, learner.fit = old.stream, old.tuner.due, old.learner.stream, fit
+    fit.solver.write_root(root := np.zeros_like(fit.solver.matrix))
+    source, target = old.learner.exploration.sums, learner.exploration.sums
+    learner.exploration.redraw(fit, root, new.stream)
+    target.reseed(new.stream)
     source.flush()
-    new.stream, new.model.ridge = old.stream, ridge
-    target.start(new.stream, 1.0, ridge)
-    draws = np.zeros((len(target.vectors) - count, ridge.dim))
-    random.fill_normal(new.stream, draws.reshape(-1), 1.0)
-    root, solved = ridge.root(), isinstance(target, SolvedMembers)
-    target.vectors[:count] = source.vectors[:count] * (1.0 if solved else source.decay)
-    target.vectors[count:, : ridge.dim] = np.linalg.solve(root, draws.T).T if solved else draws @ root
+    target.vectors[: source.count] = source.vectors[: source.count] * getattr(source, "decay", 1.0)
+    return new

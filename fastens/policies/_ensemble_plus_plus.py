@@ -1,84 +1,169 @@
 """Ensemble++."""
 
 import math
-from typing import Any
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastens._runtime import Array, check, compiled
+from fastens._runtime import Array, Seed, check, compiled, inlined, outlined
+from fastens.fits import DEFAULT_REGULARIZATION, Fit, Link, Observation, Regularization, SolverName
 from fastens.kernels import random
-from fastens.kernels.products import add_products, rescale, rescale_rows, score_rows
+from fastens.kernels.products import add_products, clear, copy, rescale_rows, score_rows
 from fastens.kernels.simd import padded
-from fastens.policies._model import Model
+from fastens.policies._exploration import Exploration
 from fastens.policies._policy import Policy
-from fastens.policies._ridge import Ridge
+from fastens.policies._scale import ScaleLike
+
+IsotropicLaw = Literal["gaussian", "sphere", "cube", "coordinate", "sparse"]
+_LAWS = get_args(IsotropicLaw)
+_GAUSSIAN, _SPHERE, _CUBE, _COORDINATE, _SPARSE = range(5)
 
 
-class Mixture(Model):
-    saved = ("sums", "stream")
+@outlined
+def _fill_isotropic(stream: Array, law: int, out: Array, length: float) -> None:
+    """One draw with mean 0, uncorrelated entries and a mean squared norm of length²."""
+    count = out.size
+    if law == _GAUSSIAN:
+        random.fill_normal(stream, out, length / math.sqrt(count))
+    elif law == _SPHERE:
+        random.fill_sphere(stream, out, length)
+    else:
+        left = count if law == _CUBE else 1 if law == _COORDINATE else math.ceil(math.sqrt(count))
+        size = length / math.sqrt(left)
+        for j in range(count):  # selection sampling of the entries that are not 0
+            is_taken = random.below(stream, count - j) < left
+            out[j], left = math.copysign(size, random.uniform(stream) - 0.5) * is_taken, left - is_taken
 
+
+class Mixture(Exploration):
+    saved: ClassVar = {"sums": ("dim", "count")}
+    _follows_blocks = True
+
+    dim: int
     count: int
+    reference: int
+    perturbation: int
     sums: Array  # a column for each member
     weights: Array
     row: Array
-    stream: Array  # for targets
+
+    @outlined
+    def start(self, fit: Fit, stream: Array) -> None:
+        for j in range(self.dim):
+            fit.prior.write_row(j, 1.0, self.row[0])
+            self._add(stream, _GAUSSIAN)
+
+    @outlined
+    def redraw(self, fit: Fit, root: Array, stream: Array) -> None:
+        for j in range(self.dim):
+            clear(self.sums[j])
+        for j in range(self.dim):
+            copy(self.row[0], root[j])
+            self._add(stream, _GAUSSIAN)
+
+    @inlined
+    def observe(self, fit: Fit, seen: Observation, stream: Array) -> None:
+        copy(self.row[0], seen.row)
+        self._add(stream, self.perturbation)
 
     @compiled
-    def start(self, stream: Array) -> None:
-        for j in range(self.ridge.dim):
-            random.fill_normal(stream, self.sums[j, : self.count], math.sqrt(self.ridge.regularization / self.count))
-        random.seed(self.stream, random.next_key(stream), 0, 0)
-
-    @compiled
-    def deviate(self, stream: Array, out: Array) -> None:
-        random.fill_normal(stream, self.weights[0, : self.count], 1.0)
-        score_rows(self.sums, 0, len(self.sums), self.weights[0], self.row[0])
-        self.ridge.solve(self.row[0], out)
-
-    @compiled
-    def absorb(self, x: Array, is_prior: bool) -> None:
-        random.fill_sphere(self.stream, self.weights[0, : self.count], 1.0)
-        rescale(self.row[0], 1.0, x)
+    def _add(self, stream: Array, law: int) -> None:
+        _fill_isotropic(stream, law, self.weights[0, : self.count], 1.0)
         add_products(self.sums, self.row, self.weights)
 
-    @compiled
-    def discount(self, factor: float) -> None:
+    @inlined
+    def discount(self, fit: Fit, factor: float) -> None:
         rescale_rows(self.sums, math.sqrt(factor))
+
+    @compiled
+    def member(self, fit: Fit, number: int, out: Array) -> None:
+        """Under the coordinate reference, a draw is one column with a sign."""
+        for j in range(len(self.sums)):
+            self.row[0, j] = math.sqrt(self.count) * self.sums[j, number]
+        fit.solve(self.row[0], out)
+
+    @compiled
+    def deviate(self, fit: Fit, stream: Array, out: Array) -> None:
+        _fill_isotropic(stream, self.reference, self.weights[0, : self.count], math.sqrt(self.count))
+        score_rows(self.sums, 0, len(self.sums), self.weights[0], self.row[0])
+        fit.solve(self.row[0], out)
 
 
 class EnsemblePlusPlus(Policy, name="ensemble++"):
-    """Ensemble++ (Li and others, arXiv 2407.13195): act on θ̂ + scale · V⁻¹Sζ, with ζ ~ N(0, I_m).
+    """Ensemble++ (Li and others, arXiv 2407.13195): act on θ̂ + scale · V⁻¹Sζ. A step costs O(d² + md).
 
-    Each round's targets are uniform on the unit sphere of R^m. A step costs O(d² + md).
+    Parameters
+    ----------
+    dim
+        The length of θ.
+    ensemble_size
+        m, the number of columns of S.
+    reference
+        The law of ζ, which has covariance I: "gaussian", or uniform on a "sphere", on the corners of a "cube", on the
+        signed "coordinate" axes, or on "sparse" vectors with ⌈√m⌉ random signs. "coordinate" is a symmetric ensemble,
+        and has exact probabilities.
+    perturbation
+        The law of each row's m targets: one of the same, divided by √m.
+    regularization, prior_mean, link, scale, epsilon, forgetting, solver, seed
+        As for every policy: see `fastens.extend.Policy`.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> fe.EnsemblePlusPlus(3, reference="sphere", perturbation="cube").sample().shape
+    (3,)
     """
+
+    _later_options = Policy._later_options | {"reference", "perturbation"}
 
     def __init__(
         self,
         dim: int,
         *,
         ensemble_size: int = 32,
-        regularization: float = 0.2,
-        scale: Any = "auto",
+        reference: IsotropicLaw = "gaussian",
+        perturbation: IsotropicLaw = "sphere",
+        regularization: Regularization = DEFAULT_REGULARIZATION,
+        prior_mean: ArrayLike | None = None,
+        link: Link = "identity",
+        scale: ScaleLike = "auto",
+        epsilon: float = 0.0,
         forgetting: float = 1.0,
-        solver: str = "auto",
-        seed: Any = None,
+        solver: SolverName = "auto",
+        seed: Seed = None,
     ) -> None:
         count = check.integer(ensemble_size, "ensemble_size")
         check.require_memory(32 * count * (check.integer(dim, "dim") + 4), f"ensemble_size={count} at dim={dim}")
         super().__init__(
             dim,
             ensemble_size=count,
+            reference=check.choice(reference, "reference", _LAWS),
+            perturbation=check.choice(perturbation, "perturbation", _LAWS),
             regularization=regularization,
+            prior_mean=prior_mean,
+            link=link,
             scale=scale,
+            epsilon=epsilon,
             forgetting=forgetting,
             solver=solver,
             seed=seed,
         )
 
-    def build_model(self, ridge: Ridge) -> Mixture:
+    def build_exploration(self, fit: Fit) -> Mixture:
         count, size = self._options["ensemble_size"], padded(self.dim)
-        scratch = {"weights": np.zeros((1, padded(count))), "row": np.zeros((1, size))}
-        return Mixture(ridge, count=count, stream=random.new_stream(), **scratch, sums=np.zeros((size, padded(count))))
+        reference = _LAWS.index(self._options.get("reference", "gaussian"))
+        return Mixture(
+            members=count * (reference == _COORDINATE),
+            symmetric=True,
+            dim=self.dim,
+            count=count,
+            reference=reference,
+            perturbation=_LAWS.index(self._options.get("perturbation", "sphere")),
+            weights=np.zeros((1, padded(count))),
+            row=np.zeros((1, size)),
+            sums=np.zeros((size, padded(count))),
+        )
 
     def _cost(self) -> int:
         return self.dim + self._options["ensemble_size"]

@@ -1,129 +1,196 @@
-"""What `Policy` and `PerArm` share: a compiled state behind a lock, checked input, and copies."""
+"""A fit and its exploration, kept in step."""
 
-import threading
-import warnings
-from collections.abc import Mapping
-from typing import Any, Self
+import math
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fastens._runtime import LIMIT, Array, PathLike, check, restore, saved_arrays
-from fastens.storage import write_archive
+from fastens._runtime import Array, State, compiled, inlined, outlined, require
+from fastens.fits import BLOCK, BLOCKS_FROM_DIM, IDENTITY, Baseline, Block, Fit, Observation
+from fastens.kernels import random
+from fastens.kernels.products import copy_row, dot, rescale
+from fastens.policies._exploration import Exploration
 
-NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
-MONTE_CARLO_DRAWS = 4096
-
-
-def warn_unsafe() -> None:
-    warnings.warn(
-        'Sherman–Morrison has left its safe range and may be inaccurate; solver="auto" or "cholesky" avoids this',
-        RuntimeWarning,
-        stacklevel=4,
-    )
+_DEEPEST_DISCOUNT = 1e-3  # at one go, before the prior is restored: members lose a share of their digits
+_FORGOTTEN = 1e-300
 
 
-class Learner:
-    """Construction compiles nothing: the state is built, and the quick calls are bound, on first use."""
+class Learner(State):
+    saved: ClassVar = dict.fromkeys(("fit", "baseline", "exploration", "stream"), ())
 
-    dim: int
-    _kind: str
+    fit: Fit
+    baseline: Baseline
+    exploration: Any
+    stream: Array  # for `observe`, so that learning leaves the draws of choices alone
+    seen: Observation
+    error: float  # of the last row
+    baseline_error: float
+    takes_blocks: int
 
-    def __init__(self, dim: int, key: int) -> None:
-        self.dim, self._key = dim, key
-        self._names: check.Names = None
-        self._warned = False
-        self._reset_transient()
+    def __init__(self, fit: Fit, exploration: Exploration, *, per_arm: bool) -> None:
+        is_plain = fit.link == IDENTITY and fit.forgetting == 1 and fit.dim >= BLOCKS_FROM_DIM
+        super().__init__(
+            takes_blocks=is_plain and exploration._follows_blocks and not per_arm,
+            error=0.0,
+            baseline_error=0.0,
+            stream=random.new_stream(),
+            seen=Observation(fit.dim),
+            baseline=Baseline(fit.dim * (per_arm and fit.link == IDENTITY)),
+            fit=fit,
+            exploration=exploration,
+        )
 
-    def _reset_transient(self) -> None:
-        self._lock = threading.RLock()
-        self._replace_agent(None)
+    def check(self) -> None:
+        solver = self.fit.solver
+        require(solver.factored | solver.forced | (not self.exploration.needs_factors), "factored")
 
-    def _replace_agent(self, agent: Any) -> None:
-        """The quick calls hold the address of the state, so they go with it."""
-        self._agent: Any = agent
-        self._quick_select: Any = None
-        self._quick_update: Any = None
-        self._catalogue: Any = None
-        self._search: Any = None
+    def root(self) -> Array:
+        """The upper triangular R with V = RᵀR."""
+        solver = self.fit.solver
+        solver.write_root(out := np.zeros_like(solver.matrix))
+        return out[: solver.dim, : solver.dim]
 
-    @property
-    def state(self) -> Any:
-        """The compiled state, for your own `@njit` code. Calls through it take no lock."""
-        with self._lock:
-            if self._agent is None:
-                agent = self._new_agent()
-                agent.start(self._key, 0)
-                self._agent = agent
-            return self._agent
+    @inlined
+    def start(self, stream: Array) -> None:
+        random.seed(self.stream, stream[0], stream[1], 2)
+        if self.fit.steps == 0:
+            self.exploration.start(self.fit, stream)
+        else:
+            self.exploration._reseed(self.stream)
 
-    def save(self, path: PathLike) -> None:
-        """Write the whole state, atomically; `fastens.load` continues from it bit for bit."""
-        with self._lock:
-            header = self._header() | {"key": self._key, "columns": self._names}
-            write_archive(path, self._kind, header, dict(saved_arrays(self.state)))
+    @inlined
+    def learn(self, x: Array, reward: float, weight: float) -> None:
+        fit = self.fit
+        if fit.prior.restored:
+            self._forget()
+        fit.weigh(self.seen, x, reward, weight)
+        fit.steps += 1
+        self._add(1.0)
+        self._observe()
 
-    def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
-            arrays = None if self._agent is None else {name: a.copy() for name, a in saved_arrays(self._agent)}
-            return self._settings() | {"_arrays": arrays}
+    @compiled
+    def _add(self, sign: float) -> None:
+        solver, row = self.fit.solver, self.seen.row
+        squares = dot(row, row)
+        if sign > 0.0 and solver.must_factor(squares, self.fit.tally.mass, 1.0):
+            self.factor()
+        solver.add(row, squares, sign)
+        self._follow(sign)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._reset_transient()
-        if (arrays := vars(self).pop("_arrays")) is not None:
-            self._restore(arrays)
+    @inlined
+    def _follow(self, sign: float) -> None:
+        self.error = self.fit.follow(self.seen, sign)
+        if self.baseline.dim:
+            self.baseline_error = self.baseline.follow(self.fit.solver, self.seen, self.error, sign)
 
-    def _settings(self) -> dict[str, Any]:
-        transient = ("_lock", "_agent", "_quick_select", "_quick_update", "_catalogue", "_search")
-        return {name: value for name, value in vars(self).items() if name not in transient}
+    @compiled
+    def _observe(self) -> None:
+        self.exploration.observe(self.fit, self.seen, self.stream)
 
-    def _twin(self, agent: Any = None) -> Self:
-        """The same settings around another state, or around none."""
-        twin = object.__new__(type(self))
-        twin.__setstate__(self._settings() | {"_arrays": None})
-        twin._agent = agent
-        return twin
+    @outlined
+    def factor(self) -> None:
+        fit, baseline = self.fit, self.baseline
+        fit.solver.factor()
+        fit.solver.rotate(fit.theta, fit.rotated)
+        if baseline.dim:
+            fit.solver.rotate(baseline.theta, baseline.rotated)
+        self.exploration._after_factoring(fit)
 
-    def _restore(self, arrays: Mapping[str, Array]) -> None:
-        agent = self._new_agent()
-        restore(agent, arrays)
-        self._replace_agent(agent)
+    @outlined
+    def _forget(self) -> None:
+        fit, restored = self.fit, self.fit.prior.restored
+        self._discount(fit.forgetting)
+        for turn in range(restored):
+            number = (fit.steps % fit.dim * restored + turn) % fit.dim
+            self._restore_prior(number, fit.dim / restored * (1.0 - fit.forgetting))
 
-    def _load(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        self._key, names = check.integer(header["key"], "key", low=0, high=2**63 - 1), header["columns"]
-        if names is not None and (len(names) != self.dim or not all(isinstance(name, str) for name in names)):
-            raise ValueError("columns must be dim names")
-        self._names = None if names is None else tuple(names)
-        self._restore(arrays)
-        return self
+    @outlined
+    def _discount(self, factor: float) -> None:
+        self.fit.discount(factor)
+        self.baseline.discount(factor)
+        self.exploration.discount(self.fit, factor)
 
-    def _new_agent(self) -> Any:
-        """A state that has seen no data and is not yet started."""
-        raise NotImplementedError
+    @outlined
+    def _restore_prior(self, number: int, share: float) -> None:
+        self.fit.weigh_prior(self.seen, number, share)
+        self.fit.prior.shares[number] += share
+        self._add(1.0)
+        self._observe()
 
-    def _header(self) -> dict[str, Any]:
-        raise NotImplementedError
+    @outlined
+    def learn_block(self, block: Block, rows: Array, rewards: Array, weights: Array) -> bool:
+        """Learn from the first 16 rows together. False, with nothing changed, if they must go one by one."""
+        fit, x = self.fit, block.negated[0]
+        for i in range(BLOCK):
+            copy_row(block.rows[i], rows, i)
+            rescale(block.rows[i], math.sqrt(weights[i]), block.rows[i])
+        if not block.add_to(fit.solver, fit.tally.mass):
+            return False
+        for i in range(BLOCK):
+            copy_row(x, rows, i)
+            fit.weigh(self.seen, x, rewards[i], weights[i])
+            fit.steps += 1
+            block.record(i, fit.solver)
+            self._follow(1.0)
+            self._observe()
+        return True
 
-    def _note_unsafe(self) -> None:
-        if not self._warned:
-            self._warned = True
-            warn_unsafe()
+    @outlined
+    def merge(self, rows: Array, steps: int, mass: float, noise: float, x: Array) -> None:
+        """Learn from rows that stand for `steps` others. Each ends in its constant and its target."""
+        fit, seen = self.fit, self.seen
+        left = max(fit.forgetting ** float(steps), _FORGOTTEN)
+        while left < 1.0:
+            factor = max(left, _DEEPEST_DISCOUNT)
+            self._discount(factor)
+            for number in range(fit.dim):
+                self._restore_prior(number, 1.0 - factor)
+            left /= factor
+        fit.steps += steps
+        mass += fit.tally.mass
+        for i in range(len(rows)):
+            for j in range(fit.dim):
+                x[j] = rows[i, j]
+            seen.set(x, rows[i, fit.dim + 1], 1.0, noise, 1.0)
+            seen.constant = rows[i, fit.dim]
+            self._add(1.0)
+            self._observe()
+        fit.tally.mass = mass
 
-    def _rows(self, x: Any, name: str) -> tuple[Array, check.Names]:
-        """One row or a batch, and the column names to keep if the call succeeds."""
-        x, names = check.align(x, name, self._names)
-        return check.floats(x, name, (self.dim,), (None, self.dim)), names
+    @outlined
+    def move_regularization(self, regularization: float, scratch: Array) -> None:
+        """Change λ as if it had been so from the start. `scratch` has the shape of the solver's matrix."""
+        fit, prior, tally = self.fit, self.fit.prior, self.fit.tally
+        ratio = regularization / prior.regularization
+        if tally.potential == 0.0:  # V is all prior
+            fit.solver.discount(ratio)
+            prior.regularization = regularization
+            self.exploration.discount(fit, ratio)
+        else:
+            if fit.solver.must_factor(fit.dim * regularization, tally.mass, self._widening(ratio)):
+                self.factor()
+            for number in range(fit.dim):
+                fit.weigh_prior(self.seen, number, (ratio - 1.0) * prior.shares[number])
+                self._add(math.copysign(1.0, ratio - 1.0))
+            fit.solver.measure()
+            tally.squares, tally.prior_squares = max(tally.objective(), 0.0), 0.0
+            prior.regularization = regularization
+            fit.solver.write_root(scratch)
+            self.exploration.redraw(fit, scratch, self.stream)
+        fit.solver.log_det -= fit.dim * math.log(ratio)
 
-    def _outcomes(self, rows: Array, reward: Any, weight: Any) -> tuple[Array, Array]:
-        """The rewards and the roots of the weights for an (n, d) batch."""
-        shapes = [(len(rows),), *([()] if len(rows) == 1 else [])]
-        rewards = check.floats(reward, "reward", *shapes).reshape(-1)
-        if weight is None:
-            return rewards, np.ones(len(rows))
-        weights = np.broadcast_to(check.floats(weight, "weight", (len(rows),), ()), len(rows))
-        if (negative := np.flatnonzero(weights < 0)).size:
-            raise ValueError(f"weight must not be negative, but row {negative[0]} is {weights[negative[0]]}")
-        roots = np.sqrt(weights)
-        sizes = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)), np.abs(rewards))
-        check.require_finite(roots * sizes, "√weight times a row and its reward", LIMIT)
-        return rewards, roots
+    @inlined
+    def _widening(self, ratio: float) -> float:
+        """At most how much V⁻¹ grows when λ is multiplied by `ratio`. Its trace bounds its eigenvalues."""
+        fit, trace = self.fit, 0.0
+        for j in range(fit.dim):
+            trace += fit.solver.matrix[j, j] * fit.prior.shares[j]
+        return 1.0 / min(max(1.0 - (1.0 - ratio) * fit.prior.regularization * trace, ratio), 1.0)
+
+    @inlined
+    def settle(self) -> int:
+        """Bring the saved fields up to date. Returns a number that settles their shapes."""
+        solver = self.fit.solver
+        if solver.pending.count:
+            solver.pending.mirror(solver.matrix)
+        return self.exploration._settle() * (len(solver.pending.rows) + 1) + solver.pending.count

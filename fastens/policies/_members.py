@@ -1,41 +1,84 @@
-"""Three ways to keep an ensemble's perturbations. Each can `read` V⁻¹S_j for a member j."""
+"""Three ways to keep an ensemble's sums S_j. Each can `read` V⁻¹S_j for a member j."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastens._runtime import Array, State, compiled, inlined, outlined, require
+from fastens.fits import Fit
 from fastens.kernels import random
-from fastens.kernels.products import add_products, combine, rescale, rescale_rows, score_rows
+from fastens.kernels.products import add_products, clear, combine, copy, multiply, rescale, rescale_rows, score_rows
 from fastens.kernels.random import GAUSSIAN, TILE
 from fastens.kernels.simd import padded
-from fastens.policies._ridge import Ridge
 
 _BUFFER = 64
+_WIDEST_DECAY = 1e20
+_SUMS = {"vectors": ("count", "dim")}
+_STREAMS = {"streams": (None, "stream_count")}
 
 
 class Members(State):
     law: int
+    count: int
     dim: int
     vectors: Array
-    streams: Array  # a wide stream for each tile of eight members
+    streams: Array  # a column for each two members, which makes a wide stream for each tile of eight
+    stream_count: int
+    work: Array
 
-    def __init__(self, count: int, dim: int, law: int, *, tiles: bool = True, **fields: Any) -> None:
+    def __init__(self, count: int, dim: int, law: int, *, tiles: bool, **fields: Any) -> None:
         vectors = np.zeros((padded(count, TILE), padded(dim)))
-        streams = np.zeros((len(vectors) // TILE if tiles else 0, 4, 4), np.uint64)
-        super().__init__(law=law, dim=dim, **fields, streams=streams, vectors=vectors)
+        streams = np.zeros((4, len(vectors) // 2 * tiles), np.uint64)
+        used = streams.shape[1] if law == GAUSSIAN else -(-count // 2)
+        numbers = {"law": law, "count": count, "dim": dim, "stream_count": used}
+        super().__init__(**numbers, **fields, work=vectors[0], streams=streams, vectors=vectors)
 
     @outlined
-    def draw_initial(self, stream: Array, sd: float) -> None:
-        """S₀, with variance sd² in each coordinate: Gaussian for Gaussian targets, and otherwise on a sphere."""
+    def draw_initial(self, fit: Fit, stream: Array, sd: float) -> None:
+        """S₀, with covariance sd² Λ: Gaussian for Gaussian targets, and otherwise on an ellipsoid."""
+        sd, work = sd * math.sqrt(fit.prior.regularization), self.work
         for member in range(len(self.vectors)):
             if self.law == GAUSSIAN:
-                random.fill_normal(stream, self.vectors[member, : self.dim], sd)
+                random.fill_normal(stream, work[: self.dim], sd)
             else:
-                random.fill_sphere(stream, self.vectors[member, : self.dim], sd * math.sqrt(self.dim))
-        for tile in range(len(self.streams)):
-            random.seed_wide(self.streams[tile], stream)
+                random.fill_sphere(stream, work[: self.dim], sd * math.sqrt(self.dim))
+            fit.prior.colour(work)
+            self.assign(fit, member, work)
+        self.reseed(stream)
+
+    @outlined
+    def redraw(self, fit: Fit, root: Array, stream: Array, sd: float, prior_sd: float) -> None:
+        """Make each S_j a draw from N(0, sd² V + prior_sd² Λ), where V = rootᵀ root."""
+        self.flush()
+        work, prior = self.work, fit.prior
+        for member in range(self.count):
+            clear(work)
+            for j in range(self.dim):
+                combine(work[j & -4 :], sd * random.normal(stream), root[j, j & -4 :], work[j & -4 :])
+                weight = prior_sd * math.sqrt(prior.regularization * prior.shares[j])
+                prior.add_row(j, weight * random.normal(stream), work)
+            self.assign(fit, member, work)
+
+    def assign(self, fit: Fit, member: int, total: Array) -> None:
+        raise NotImplementedError
+
+    @inlined
+    def reseed(self, stream: Array) -> None:
+        random.seed_wide(self.streams, stream)
+
+    @inlined
+    def flush(self) -> None:
+        """Have every member take the rows that wait."""
+
+    @inlined
+    def settle(self) -> int:
+        self.flush()
+        return 0
+
+    @inlined
+    def after_factoring(self, fit: Fit) -> None:
+        """Sums do not depend on how V is kept."""
 
 
 class Buffered(Members):
@@ -50,39 +93,38 @@ class Buffered(Members):
     def check(self) -> None:
         require(0 <= self.filled < self.capacity, "filled")
         require((self.seen >= 0) & (self.seen <= self.filled), "seen")
-        require(0 < self.decay <= 1, "decay")
+        require(self.decay > 0, "decay")
 
-    def catch_up(self, unit: int) -> None:
+    def catch_up(self, group: int) -> None:
         raise NotImplementedError
-
-    @inlined
-    def after_row(self) -> None:
-        """A hook for summarising the buffer."""
 
     @inlined
     def after_flush(self) -> None:
         """A hook for starting a new buffer."""
 
-    @compiled
-    def add(self, ridge: Ridge, x: Array, factor: float) -> None:
+    @inlined
+    def assign(self, fit: Fit, member: int, total: Array) -> None:
+        rescale(self.vectors[member], 1.0 / self.decay, total)
+
+    @inlined
+    def add(self, fit: Fit, x: Array, factor: float) -> None:
         rescale(self.rows[self.filled], factor / self.decay, x)
         self.filled += 1
-        self.after_row()
         if self.filled == self.capacity:
             self.flush()
 
     @outlined
     def flush(self) -> None:
-        for unit in range(self.seen.size):
-            self.catch_up(unit)
-            self.seen[unit] = 0
+        for group in range(self.seen.size):
+            self.catch_up(group)
+            self.seen[group] = 0
         self.filled = 0
         self.after_flush()
 
     @compiled
-    def discount(self, factor: float) -> None:
+    def discount(self, fit: Fit, factor: float) -> None:
         self.decay *= math.sqrt(factor)
-        if self.decay < 1e-20:
+        if not 1.0 / _WIDEST_DECAY <= self.decay <= _WIDEST_DECAY:
             self.flush()
             rescale_rows(self.vectors, self.decay)
             self.decay = 1.0
@@ -91,34 +133,32 @@ class Buffered(Members):
 class TiledSums(Buffered):
     """Bounded targets. A tile catches up when one of its members is drawn, or when the buffer is full.
 
-    Each tile has its own stream and adds rows in order, so its sums do not depend on when it is read.
+    Each tile has its own streams and adds rows in order, so its sums do not depend on when it is read.
     """
 
-    saved = ("vectors", "streams", "rows", "filled", "seen", "decay")
+    saved: ClassVar = _SUMS | _STREAMS | {"decay": ()}
     targets: Array
 
     def __init__(self, count: int, dim: int, law: int) -> None:
         seen, rows = np.zeros(padded(count, TILE) // TILE, np.int64), np.zeros((_BUFFER, padded(dim)))
         targets = np.zeros((_BUFFER, TILE))
-        super().__init__(count, dim, law, capacity=_BUFFER, filled=0, decay=1.0, seen=seen, rows=rows, targets=targets)
-
-    @inlined
-    def start(self, stream: Array, sd: float, ridge: Ridge) -> None:
-        self.draw_initial(stream, sd)
+        super().__init__(
+            count, dim, law, tiles=True, capacity=_BUFFER, filled=0, decay=1.0, seen=seen, rows=rows, targets=targets
+        )
 
     @compiled
     def catch_up(self, tile: int) -> None:
         first = self.seen[tile]
         if first < self.filled:
-            random.fill_bounded(self.streams[tile], self.law, self.targets, self.filled - first)
+            random.fill_bounded(self.streams, 4 * tile, self.law, self.targets, self.filled - first)
             add_products(self.vectors[tile * TILE : (tile + 1) * TILE], self.targets, self.rows[first : self.filled])
             self.seen[tile] = self.filled
 
     @inlined
-    def read(self, member: int, ridge: Ridge, out: Array) -> float:
+    def read(self, fit: Fit, member: int, out: Array) -> float:
         """Returns the factor by which `out` is still to be multiplied."""
         self.catch_up(member // TILE)
-        ridge.solve(self.vectors[member], out)
+        fit.solve(self.vectors[member], out)
         return self.decay
 
 
@@ -127,13 +167,13 @@ def _compress(block: Array, out: Array) -> None:
     """Gram–Schmidt: d rows `out` with outᵀout = blockᵀblock, whatever the rank. It uses up `block`."""
     for k in range(len(out)):
         start = k & -4
-        rescale(out[k], 0.0, block[0])
+        clear(out[k])
         products = out[k, start:]
         for i in range(len(block)):
             combine(products, block[i, k], block[i, start:], products)
         squares = out[k, k]
         if squares < 1e-290:
-            rescale(products, 0.0, products)
+            clear(products)
             continue
         for i in range(len(block)):
             combine(block[i, start:], -block[i, k] / squares, products, block[i, start:])
@@ -147,10 +187,13 @@ class GaussianSums(Buffered):
     with the same Gram matrix, so any stretch of history is covered by O(d log m) rows.
     """
 
-    saved = ("vectors", "rows", "filled", "seen", "decay", "key", "epoch")
+    saved: ClassVar = (
+        _SUMS | {"rows": ("filled", "dim")} | dict.fromkeys(("filled", "seen", "decay", "key", "clock"), ())
+    )
     levels: int
+    compressed: int  # how many of the rows the levels stand for
     key: int
-    epoch: int
+    clock: int  # numbers the first row of the buffer
     stream: Array
     block: Array
 
@@ -159,32 +202,33 @@ class GaussianSums(Buffered):
         levels = max(0, (capacity // (8 * dim)).bit_length() - 1)
         rows = np.zeros((sum(capacity >> level for level in range(levels + 1)), padded(dim)))
         block = np.zeros((2 * dim if levels else 0, padded(dim)))
-        numbers = {"capacity": capacity, "levels": levels, "filled": 0, "decay": 1.0, "key": 0, "epoch": 0}
-        arrays = {
-            "stream": random.new_stream(),
-            "block": block,
-            "seen": np.zeros(count, np.int64),
-            "rows": rows,
-        }
+        numbers = {"capacity": capacity, "levels": levels, "decay": 1.0}
+        numbers |= dict.fromkeys(("filled", "compressed", "key", "clock"), 0)
+        arrays = {"stream": random.new_stream(), "block": block, "seen": np.zeros(count, np.int64), "rows": rows}
         super().__init__(count, dim, law, tiles=False, **numbers, **arrays)
 
     @inlined
-    def start(self, stream: Array, sd: float, ridge: Ridge) -> None:
-        self.draw_initial(stream, sd)
+    def reseed(self, stream: Array) -> None:
         self.key = random.next_key(stream)
 
     @inlined
-    def after_flush(self) -> None:
-        self.epoch += 1
+    def settle(self) -> int:
+        """Rows go on waiting, since what a member draws depends on when it catches up."""
+        return self.filled
 
-    @compiled
-    def after_row(self) -> None:
-        dim, base, filled = self.dim, 0, self.filled
+    @inlined
+    def after_flush(self) -> None:
+        self.clock, self.compressed = self.clock + self.capacity, 0
+
+    @outlined
+    def _compress_next(self) -> None:
+        self.compressed += 2 * self.dim
+        dim, base, filled = self.dim, 0, self.compressed
         for level in range(self.levels):
             if filled % (2 * dim):
                 break
             for i in range(2 * dim):
-                rescale(self.block[i], 1.0, self.rows[base + filled - 2 * dim + i])
+                copy(self.block[i], self.rows[base + filled - 2 * dim + i])
             base += self.capacity >> level
             filled //= 2
             _compress(self.block, self.rows[base + filled - dim : base + filled])
@@ -197,12 +241,14 @@ class GaussianSums(Buffered):
 
     @compiled
     def catch_up(self, member: int) -> None:
-        start, stop = self.seen[member], self.filled
+        start, stop, span = self.seen[member], self.filled, 2 * self.dim
         if start == stop:
             return
+        while self.compressed + span <= stop:
+            self._compress_next()
         # Keyed on when the member was last read, so that a look at a copy draws what the next read will.
-        random.seed(self.stream, self.key, member, self.epoch * self.capacity + start)
-        out, base, span = self.vectors[member], 0, 2 * self.dim
+        random.seed(self.stream, self.key, member, self.clock + start)
+        out, base = self.vectors[member], 0
         for level in range(self.levels):
             first, last = (start + span - 1) // span * span, stop // span * span
             if first >= last:
@@ -214,55 +260,67 @@ class GaussianSums(Buffered):
         self.seen[member] = self.filled
 
     @inlined
-    def read(self, member: int, ridge: Ridge, out: Array) -> float:
+    def read(self, fit: Fit, member: int, out: Array) -> float:
         self.catch_up(member)
-        ridge.solve(self.vectors[member], out)
+        fit.solve(self.vectors[member], out)
         return self.decay
 
 
 class SolvedMembers(Members):
-    """Algorithm 2: vectors[j] is V⁻¹S_j itself, so a read costs O(d). It draws the targets of `TiledSums`."""
+    """Algorithm 2: vectors[j] is V⁻¹S_j itself, so a read costs O(d). It draws the targets of `TiledSums`.
 
-    saved = ("vectors", "streams")
+    That recursion drifts where V⁻¹ itself would, so once V is factored, vectors[j] is S_j.
+    """
+
+    saved: ClassVar = _SUMS | _STREAMS
     targets: Array
     scores: Array
-    gain: Array
+    direction: Array
 
     def __init__(self, count: int, dim: int, law: int) -> None:
-        scratch = {
-            "targets": np.zeros((1, TILE)),
-            "scores": np.zeros(TILE),
-            "gain": np.zeros((1, padded(dim))),
-        }
+        scratch = {"targets": np.zeros((1, TILE)), "scores": np.zeros(TILE), "direction": np.zeros((1, padded(dim)))}
         super().__init__(count, dim, law, tiles=True, **scratch)
 
     @inlined
-    def start(self, stream: Array, sd: float, ridge: Ridge) -> None:
-        self.draw_initial(stream, sd / ridge.regularization)
+    def assign(self, fit: Fit, member: int, total: Array) -> None:
+        if fit.solver.factored:
+            copy(self.vectors[member], total)
+        else:
+            fit.solve(total, self.vectors[member])
 
     @compiled
-    def add(self, ridge: Ridge, x: Array, factor: float) -> None:
-        targets = self.targets
-        rescale(self.gain[0], 1.0, ridge.gain)
-        for tile in range(len(self.streams)):
+    def add(self, fit: Fit, x: Array, factor: float) -> None:
+        targets, is_solved = self.targets, not fit.solver.factored
+        copy(self.direction[0], fit.solver.gain if is_solved else x)
+        for tile in range(len(self.vectors) // TILE):
             if self.law == GAUSSIAN:
-                random.fill_normal(self.streams[tile, 0], targets[0], 1.0)
+                random.fill_normal(self.streams[0, 4 * tile : 4 * tile + 4], targets[0], 1.0)
             else:
-                random.fill_bounded(self.streams[tile], self.law, targets, 1)
-            score_rows(self.vectors, tile * TILE, (tile + 1) * TILE, x, self.scores)
+                random.fill_bounded(self.streams, 4 * tile, self.law, targets, 1)
             rescale(targets[0], factor, targets[0])
-            combine(targets[0], -1.0, self.scores, targets[0])
-            add_products(self.vectors[tile * TILE : (tile + 1) * TILE], targets, self.gain)
+            if is_solved:
+                score_rows(self.vectors, tile * TILE, (tile + 1) * TILE, x, self.scores)
+                combine(targets[0], -1.0, self.scores, targets[0])
+            add_products(self.vectors[tile * TILE : (tile + 1) * TILE], targets, self.direction)
 
     @inlined
-    def discount(self, factor: float) -> None:
-        rescale_rows(self.vectors, 1.0 / math.sqrt(factor))
+    def discount(self, fit: Fit, factor: float) -> None:
+        rescale_rows(self.vectors, math.sqrt(factor) if fit.solver.factored else 1.0 / math.sqrt(factor))
 
     @outlined
-    def flush(self) -> None:
-        """No rows wait."""
+    def after_factoring(self, fit: Fit) -> None:
+        unit, pivots, rotated = fit.solver.matrix, fit.solver.pivots, self.direction[0]
+        for member in range(len(self.vectors)):
+            total = self.vectors[member]
+            multiply(unit, total, rotated)
+            clear(total)
+            for j in range(self.dim):
+                combine(total, pivots[j] * rotated[j], unit[j], total)
 
     @inlined
-    def read(self, member: int, ridge: Ridge, out: Array) -> float:
-        rescale(out, 1.0, self.vectors[member])
+    def read(self, fit: Fit, member: int, out: Array) -> float:
+        if fit.solver.factored:
+            fit.solve(self.vectors[member], out)
+        else:
+            copy(out, self.vectors[member])
         return 1.0

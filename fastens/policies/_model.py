@@ -1,31 +1,30 @@
-"""The compiled side of a policy: a ridge fit, and a way to deviate from it."""
+"""The extension interface of version 1.0, as an `Exploration`."""
 
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
-
-from fastens._runtime import LIMIT, Array, State, compiled, inlined
-from fastens.kernels.products import combine, copy_vector, dot, is_within
-from fastens.policies._ridge import Ridge
+from fastens._runtime import Array, State, borrow, inlined, shared
+from fastens.fits import Fit, Observation
+from fastens.kernels.products import clear
+from fastens.policies._exploration import Exploration
 
 
 class Model(State):
-    """As it stands, a model acts on θ̂. A policy overrides `deviate`, and the hooks that it needs.
+    """An `Exploration` whose hooks take no fit but find it in `self.ridge`, and which sees rows without rewards.
 
-    Vectors are padded with zeros to a multiple of four, and the padding must stay zero.
+    A policy returns one from `build_model(ridge)`.
+
+    Examples
+    --------
+    >>> from fastens.extend import Model, Policy
+    >>> class Exploiting(Policy):
+    ...     def build_model(self, ridge):
+    ...         return Model(ridge)
     """
 
-    ridge: Ridge
-    parameter: Array
-    prior: Array
+    ridge: Fit
 
-    def __init__(self, ridge: Ridge, **fields: Any) -> None:
-        zeros = np.zeros_like(ridge.theta)
-        super().__init__(parameter=zeros, prior=zeros, ridge=ridge, **fields)
-
-    def __init_subclass__(cls) -> None:
-        if cls.saved is not None and "ridge" not in cls.saved:
-            cls.saved = ("ridge", *cls.saved)
+    def __init__(self, ridge: Fit, **fields: Any) -> None:
+        super().__init__(ridge=shared(ridge), **fields)
 
     @inlined
     def start(self, stream: Array) -> None:
@@ -34,8 +33,7 @@ class Model(State):
     @inlined
     def deviate(self, stream: Array, out: Array) -> None:
         """Write one draw of (θ − θ̂) / scale to `out`."""
-        for j in range(out.size):
-            out[j] = 0.0
+        clear(out)
 
     @inlined
     def absorb(self, x: Array, is_prior: bool) -> None:
@@ -45,45 +43,33 @@ class Model(State):
     def discount(self, factor: float) -> None:
         """Follow the ridge, whose V has just been multiplied by `factor`."""
 
-    @inlined
-    def variants(self) -> int:
-        """The number of equally likely deviations, or 0 if there are infinitely many."""
-        return 0
+
+class ModelExploration(Exploration):
+    saved: ClassVar = {"model": ()}
+
+    model: Model
 
     @inlined
-    def bonus(self, x: Array, variant: int, stream: Array) -> float:
-        """⟨x, deviation⟩ for one arm of `PerArm`; all arms get the same `variant` in a round."""
-        self.deviate(stream, self.parameter)
-        return dot(x, self.parameter)
+    def _model(self, fit: Fit) -> Model:
+        """States are copied, so the model is pointed at its fit before each use."""
+        borrow(self.model, "ridge", fit)
+        return self.model
 
     @inlined
-    def draw(self, scale: float, stream: Array) -> None:
-        self.deviate(stream, self.parameter)
-        combine(self.parameter, scale, self.parameter, self.ridge.theta)
+    def start(self, fit: Fit, stream: Array) -> None:
+        self._model(fit).start(stream)
 
     @inlined
-    def propose(self, chooser: Any, scale: float, stream: Array, key: int) -> None:
-        self.draw(scale, stream)
-        chooser.ask(self.parameter, key)
+    def deviate(self, fit: Fit, stream: Array, out: Array) -> None:
+        self._model(fit).deviate(stream, out)
 
-    @compiled
-    def observe(self, x: Array, reward: float, root_weight: float) -> None:
-        """Learn from a row and a reward that are already multiplied by `root_weight`."""
-        ridge = self.ridge
-        if ridge.refreshed:
-            ridge.discount()
-            self.discount(ridge.forgetting)
-            for number in range(ridge.refreshed):
-                ridge.prior_row(number, self.prior)
-                ridge.update(self.prior, 0.0, 0.0)
-                self.absorb(self.prior, True)
-        ridge.update(x, reward, root_weight)
-        self.absorb(x, False)
-        ridge.steps += 1
+    @inlined
+    def observe(self, fit: Fit, seen: Observation, stream: Array) -> None:
+        steps = fit.steps
+        fit.steps -= not seen.is_prior  # `absorb` comes before its row is counted
+        self._model(fit).absorb(seen.row, seen.is_prior == 1)
+        fit.steps = steps
 
-
-@inlined
-def load_row(out: Array, x: Array, reward: float) -> bool:
-    """Copy x into the padded `out`. False if it or the reward is out of range, or NaN."""
-    copy_vector(out, x)
-    return is_within(out, LIMIT) and abs(reward) <= LIMIT
+    @inlined
+    def discount(self, fit: Fit, factor: float) -> None:
+        self._model(fit).discount(factor)

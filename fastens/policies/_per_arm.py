@@ -1,27 +1,61 @@
-"""One model of the context for each arm."""
+"""One fit of the context for each arm."""
 
-import functools
-import numbers
+import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastens._runtime import ANY_VECTOR, INTEGER, REAL, Array, check, entry, memory, plain_vector, rows, stack
-from fastens.actions import Leaders
-from fastens.policies._arms import Arms
-from fastens.policies._learner import MONTE_CARLO_DRAWS, NUMBERS, Learner
-from fastens.policies._policy import Policy, build_policy
+from fastens._runtime import ANY_VECTOR, Array, check, entry, memory, uninterrupted
+from fastens._runtime.check import plain_vector
+from fastens.actions import Request
+from fastens.kernels.simd import padded
+from fastens.policies._arm_player import ArmPlayer
+from fastens.policies._base import NUMBERS, BasePolicy, magnitudes
+from fastens.policies._labels import Labels, count_arms, plain_labels, refuse_table, require_few_arms
+from fastens.policies._policy import Floats, Policy
+from fastens.policies._server import ArmServer
+from fastens.policies._stack import Stack, arm_bytes
+from fastens.storage import encode_label, plain_label
 
-_NO_MASKS = np.zeros((1, 0), np.bool_)
+_PLAYED_METHODS = ("select", "rank", "update", "sample", "probabilities")
 
 
-class PerArm(Learner):
+def warn_of_overrides(policy: BasePolicy, user: str) -> None:
+    """Compiled code cannot call what a subclass has written in Python."""
+    classes = [cls for cls in type(policy).__mro__ if not cls.__module__.startswith("fastens.")]
+    if names := [name for name in _PLAYED_METHODS if any(name in vars(cls) for cls in classes)]:
+        warnings.warn(
+            f"{user} does not call {type(policy).__name__}.{names[0]}, as it plays compiled code: write that as an "
+            "Exploration (fastens.extend), or simulate a function from a generator to your object",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+class PerArm(BasePolicy):
     """Choose among labelled arms, each with its own copy of `policy` as a model of the context.
 
-    `arms` is a count, for the labels 0, 1, …, or a list of hashable labels. `policy` lends its options and
-    seed, and is not changed. With `center`, arms shrink towards the mean of all rewards and not towards 0;
-    by default that is so when the policy has `scale="auto"`.
+    Its methods are those of a policy, with a context in place of actions and labels in place of indices.
+
+    Parameters
+    ----------
+    policy
+        It lends its options and seed, but not its data, and is not changed.
+    arms
+        A count, for the labels 0, 1, …, or a list of hashable labels.
+    center
+        Whether arms shrink towards the mean of all rewards, and not towards the prior mean. By default that is so
+        if the policy has `scale="auto"`, no link and no `prior_mean`.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> offers = fe.PerArm(fe.EnsembleSampling(2, seed=0), ["email", "banner"])
+    >>> offers.update([1, 0], offers.select([1, 0]), 1.0)
+    >>> offers.steps
+    1
     """
 
     _kind = "per-arm"
@@ -29,229 +63,307 @@ class PerArm(Learner):
     def __init__(self, policy: Policy, arms: int | Iterable[Hashable], *, center: bool | None = None) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"policy must be a policy such as EnsembleSampling(dim), not {type(policy).__name__}")
-        if isinstance(arms, str | bytes) or not (np.iterable(arms) or isinstance(arms, numbers.Integral)):
-            raise TypeError(f"arms must be a count or a list of labels, not {arms!r}")
-        _refuse_table(arms, "arms")
-        if isinstance(arms, set | frozenset):
-            arms = sorted(arms)  # a set's own order changes from process to process
-        self._policy = policy._twin()
-        self._center = isinstance(policy._options["scale"], str) if center is None else check.flag(center, "center")
-        labels = [_plain(label) for label in arms] if isinstance(arms, Iterable) else range(check.integer(arms, "arms"))
-        self._arm_bytes = memory(policy._new_model(per_arm=True)).nbytes
-        check.require_memory(len(labels) * self._arm_bytes, f"a model for each of {len(labels)} arms")
-        self._set_labels(tuple(labels))
+        count, is_linear = count_arms(arms), policy._option("link") == "identity"
+        if center is None:
+            center = is_linear and isinstance(policy._option("scale"), str) and policy._option("prior_mean") is None
+        if check.flag(center, "center") and not is_linear:
+            raise ValueError('center=True needs link="identity"; under a link, add a constant feature')
+        self._policy, self._center = policy._twin(), bool(center)
+        size = arm_bytes(policy._new_learner(per_arm=True))
+        check.require_memory(count * size, f"a model for each of {count} arms")
+        require_few_arms(count)
+        self._arms = Labels(arms)
+        check.require_memory(len(self._arms.labels) * size, f"a model for each of {len(self._arms.labels)} arms")
         super().__init__(policy.dim, policy._key)
-        self._names = policy._names
+        self._names, self._coding = policy._names, policy._coding
+        warn_of_overrides(policy, "PerArm")
+        if policy.steps:
+            message = f"PerArm starts each arm with no data, and drops the {policy.steps} rows that the policy has seen"
+            warnings.warn(f"{message}; to start from them, pass its theta as prior_mean", RuntimeWarning, stacklevel=2)
 
     @property
     def arms(self) -> list[Any]:
         """The labels, in the order of masks, probabilities and predictions."""
-        return list(self._labels)
+        with self._lock:
+            return list(self._arms.labels)
 
     @property
     def steps(self) -> int:
         """The number of rows seen, over all arms."""
-        return 0 if self._agent is None else self._agent.steps
+        with self._lock:
+            return 0 if self._player is None else self._player.stack.steps
 
     def __repr__(self) -> str:
-        return f"PerArm({self._policy!r}, {len(self._labels)} arms)"
+        return f"PerArm({self._policy!r}, {len(self._arms.labels)} arms)"
 
-    def select(self, context: Any, *, mask: Any = None) -> Any:
-        """The label of the chosen arm, or an array of labels for a batch of contexts.
+    def select(
+        self,
+        context: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        size: int | None = None,
+        return_probabilities: bool = False,
+    ) -> Any:
+        """The label of the chosen arm, or an array of labels for a batch.
 
-        `mask` is True where an arm is allowed; a batch may have one mask for each context.
+        Parameters
+        ----------
+        context, mask, candidates, exclude, size, return_probabilities
+            As for `rank`.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.PerArm(fe.Greedy(1), ["a", "b"]).select([1], exclude=["a"], return_probabilities=True)
+        ('b', 1.0)
         """
-        self._lock.acquire()  # half the cost of `with`, which matters in this call
-        try:
-            if mask is None and (row := plain_vector(context, self.dim)) is not None:
+        with self._lock:
+            is_bare = mask is None and candidates is None and exclude is None and size is None
+            if is_bare and not return_probabilities and (row := plain_vector(context, self.dim)) is not None:
                 if self._quick_select is None:
-                    self._quick_select = entry(self.state, Arms.try_select, ANY_VECTOR)
-                position = self._quick_select(row)
-                if position >= 0:
-                    return self._labels[position]
-            best = self._rank(context, 1, mask)
-            return self._labels[best[0]] if best.ndim == 1 else self._label_array()[best[:, 0]]
-        finally:
-            self._lock.release()
+                    self._quick_select = entry(self._playing(), ArmPlayer.try_select, ANY_VECTOR)
+                if (position := self._quick_select(row)) >= 0:
+                    return self._arms.labels[position]
+            best, chances = self._rank(context, 1, mask, candidates, exclude, size, None, return_probabilities)
+            chosen = self._arms.labels[best[0]] if best.ndim == 1 else self._arms.take(best[:, 0], None)
+        return (chosen, float(chances[0]) if best.ndim == 1 else chances[:, 0]) if return_probabilities else chosen
 
-    def rank(self, context: Any, k: int, *, mask: Any = None) -> Array:
-        """The labels of the k best arms under one draw, best first; a row of them for each context of a batch."""
+    def rank(
+        self,
+        context: ArrayLike,
+        k: int,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        size: int | None = None,
+        pad: Hashable = None,
+        return_probabilities: bool = False,
+    ) -> Any:
+        """The labels of the k best arms under one draw, best first; a row of them for each request of a batch.
+
+        Parameters
+        ----------
+        context
+            The features of a request, or a row for each.
+        k
+            The length of the slate.
+        mask
+            True where an arm is allowed, in the order of `arms`; a frame or Series is matched by its text labels.
+        candidates, exclude
+            Labels that alone may be chosen, and labels that may not: one list, or one for each request.
+        size, pad, return_probabilities
+            As for a policy's `rank`.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.PerArm(fe.Greedy(1), ["a", "b", "c"]).rank([1], 2, candidates=["c"], pad="").tolist()
+        ['c', '']
+        """
         with self._lock:
-            best = self._rank(context, check.integer(k, "k", high=len(self._labels)), mask)
-            return self._label_array()[best]
+            best, chances = self._rank(context, k, mask, candidates, exclude, size, pad, return_probabilities)
+            labels = self._arms.take(best, pad)
+        return (labels, chances) if return_probabilities else labels
 
-    def probabilities(self, context: Any, *, mask: Any = None) -> Array:
-        """The chance that `select` gives each arm: exact where the policy's own `probabilities` is."""
+    def probabilities(
+        self,
+        context: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+    ) -> Floats:
+        """The chance that `select` gives each arm, or each of the `candidates`: exact where the policy's own is.
+
+        Parameters
+        ----------
+        context, mask, candidates, exclude
+            As for `rank`.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.PerArm(fe.Greedy(1), 4).probabilities([1], exclude=[0, 1]).tolist()
+        [0.0, 0.0, 0.5, 0.5]
+        """
         with self._lock:
-            given = self._rows(context, "context")[0]
-            contexts, out = self._blank_table(given, len(self._labels), np.float64)
-            masks = self._masks(mask, given, 1)
-            out /= self.state.count_votes(contexts, masks, MONTE_CARLO_DRAWS, out)
-        if epsilon := self._policy._epsilon:
-            out += epsilon * ((masks / masks.sum(axis=1, keepdims=True) if masks.size else 1 / out.shape[1]) - out)
-        return out[0] if given.ndim == 1 else out
+            contexts, request = self._request(context, 1, mask, candidates, exclude, None, None, {})
+            return self._poll(count := len(self._arms.labels), count, request, contexts)
 
-    def predict(self, context: Any) -> Array:
-        """Each arm's expected reward; a row of them for each context of a batch."""
+    def predict(self, context: ArrayLike) -> Floats:
+        """Each arm's mean reward; a row of them for each context of a batch.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.PerArm(fe.Greedy(2, prior_mean=[1, 1]), 2).predict([1, 2]).tolist()
+        [3.0, 3.0]
+        """
+        return self._evaluate(context, widths=False)
+
+    def width(self, context: ArrayLike) -> Floats:
+        """The context's norm in each arm's V⁻¹; a row of them for each context of a batch.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.PerArm(fe.Greedy(2, regularization=4), 2).width([1, 0]).tolist()
+        [0.5, 0.5]
+        """
+        return self._evaluate(context, widths=True)
+
+    def update(self, context: ArrayLike, arm: Any, reward: ArrayLike, *, weight: ArrayLike | None = None) -> None:
+        """Learn from one context or a batch. Bad input in any row changes nothing.
+
+        Parameters
+        ----------
+        context
+            One row, or several.
+        arm
+            A label, or one for each row.
+        reward, weight
+            As for a policy's `update`.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> policy = fe.PerArm(fe.Greedy(1), ["a", "b"])
+        >>> policy.update([[1], [1]], ["a", "b"], [0, 1])
+        >>> policy.select([1])
+        'b'
+        """
         with self._lock:
-            given = self._rows(context, "context")[0]
-            contexts, out = self._blank_table(given, len(self._labels), np.float64)
-            self.state.predict(contexts, out)
-        return out[0] if given.ndim == 1 else out
-
-    def update(self, context: Any, arm: Any, reward: Any, *, weight: Any = None) -> None:
-        """Learn from one context or a batch, with the label of each one's arm. Bad input changes nothing."""
-        self._lock.acquire()
-        try:
-            status = -1
-            if weight is None and type(reward) in NUMBERS and (row := plain_vector(context, self.dim)) is not None:
-                if self._quick_update is None:
-                    self._quick_update = entry(self.state, Arms.try_update, ANY_VECTOR, INTEGER, REAL)
-                try:
-                    status = self._quick_update(row, self._position(arm), reward)
+            alerts, is_single = -1, type(reward) in NUMBERS and (weight is None or type(weight) in NUMBERS)
+            if is_single and (row := plain_vector(context, self.dim)) is not None:
+                update = self._quick_update or self._bind_update()
+                try:  # noqa: SIM105 (`suppress` costs as much as the update)
+                    alerts = update(row, self._arms.position(arm), reward, 1.0 if weight is None else weight)
                 except OverflowError:
-                    status = -1
-            if status < 0:
-                status = self._update_rows(context, arm, reward, weight)
-            if status:
-                self._note_unsafe()
-        finally:
-            self._lock.release()
+                    pass
+            if alerts < 0:
+                alerts = self._update_rows(context, arm, reward, weight)
+            if alerts:
+                self._warn(alerts)
 
     def add_arm(self, label: Hashable) -> None:
-        """Add an arm that has seen no data."""
+        """Add an arm that has seen no data, in constant time on average.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> policy = fe.PerArm(fe.Greedy(1), ["a"])
+        >>> policy.add_arm("b")
+        >>> policy.arms
+        ['a', 'b']
+        """
         with self._lock:
-            agent, count = self.state, len(self._labels)
-            models, room = agent.models, agent.room
-            if len(memory(room)) == count:
-                check.require_memory((count + count // 4 + 1) * self._arm_bytes, f"{count + 1} arms")
-                room = stack(rows(models, 0), count + count // 4 + 1)
-                memory(room)[:count] = memory(models)
-            blank = self._policy._new_model(per_arm=True)
-            self._set_labels((*self._labels, _plain(label)))
-            memory(room)[count] = memory(blank)
-            agent.resize(room, count + 1)
-            agent.start_arm(count)
+            arms, label, player = self._arms, plain_label(label), self._playing()
+            arms.require_new(label)
+            require_few_arms((count := len(arms.labels)) + 1)
+            if len(memory(player.stack.learners)) == count:
+                room = count + count // 2 + 1
+                check.require_memory(room * arm_bytes(player.stack.blank), f"{count + 1} arms")
+                player.stack = player.stack.with_room(room)
+            player.append_arm(-1)  # compiles, so that the change cannot fail half way
+            uninterrupted(lambda: player.append_arm(count), lambda: arms.put(count, label))
 
     def remove_arm(self, label: Hashable) -> None:
-        """Remove an arm and its model. The arms after it move up one place."""
+        """Remove an arm and its fit. The arms after it move up one place.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> policy = fe.PerArm(fe.Greedy(1), ["a", "b"])
+        >>> policy.remove_arm("a")
+        >>> policy.arms
+        ['b']
+        """
         with self._lock:
-            agent, position = self.state, self._position(label)
-            self._set_labels(self._labels[:position] + self._labels[position + 1 :])
-            words = memory(agent.models)
-            for row in range(position, len(words) - 1):  # row by row, as an overlapping move would copy them all
-                words[row] = words[row + 1]
-            agent.resize(agent.room, len(words) - 1)
+            labels, position, stack = self._arms.labels, self._arms.position(label), self._playing().stack
+            rest = Labels(labels[:position] + labels[position + 1 :])
+            stack.remove(-1, 0)  # compiles, so that the change cannot fail half way
+            uninterrupted(lambda: stack.remove(len(labels), position), lambda: vars(self).update(_arms=rest))
 
-    def _set_labels(self, labels: tuple[Any, ...]) -> None:
-        if not labels:
-            raise ValueError("arms must hold at least one arm")
-        try:
-            positions = {label: position for position, label in enumerate(labels)}
-        except TypeError as error:
-            raise TypeError(f"arms must have hashable labels: {error}") from None
-        for position, label in enumerate(labels):
-            if positions[label] != position or check.is_nan(label):
-                raise ValueError(f"arms must have distinct labels, but {label!r} is repeated or not a value")
-        self._labels, self._positions = labels, positions
-        self._labels_as_array: Array | None = None
+    def _request(
+        self, context: Any, k: int, mask: Any, candidates: Any, exclude: Any, size: Any, pad: Any, found: dict[str, Any]
+    ) -> tuple[Array, Request]:
+        arms, contexts = self._arms, self._rows(context, "context", found)
+        batch = None if size is None else check.integer(size, "size", low=0)
+        if contexts.ndim == 2 and batch not in (None, len(contexts)):
+            raise ValueError(f"context is for {len(contexts)} requests, but size is {batch}")
+        if mask is not None and check.column_names(mask) and all(isinstance(label, str) for label in arms.labels):
+            mask = check.align(mask, "mask", tuple(arms.labels))[0]
+        lists = arms.locate(candidates, "candidates"), arms.locate(exclude, "exclude")
+        request = Request(k, mask, *lists, pad, len(contexts) if contexts.ndim == 2 else batch)
+        return contexts.reshape(-1, self.dim), request
 
-    def _label_array(self) -> Array:
-        if self._labels_as_array is None:
-            labels, kinds = self._labels, {type(label) for label in self._labels}
-            # NumPy would round integers beyond int64 to floats.
-            uniform = kinds in ({float}, {bool}) or (kinds == {int} and max(map(abs, labels)) < 2**63)
-            self._labels_as_array = np.array(labels) if uniform else np.fromiter(labels, object, len(labels))
-        return self._labels_as_array
+    def _rank(
+        self, context: Any, k: int, mask: Any, candidates: Any, exclude: Any, size: Any, pad: Any, with_chances: bool
+    ) -> tuple[Array, Array]:
+        found: dict[str, Any] = {}
+        contexts, request = self._request(context, k, mask, candidates, exclude, size, pad, found)
+        with_chances = check.flag(with_chances, "return_probabilities")
+        best, chances = self._serve(len(self._arms.labels), request, contexts, with_chances)
+        vars(self).update(found)
+        return (best, chances) if request.batched else (best[0], chances.reshape(-1))
 
-    def _position(self, label: Any, row: int | None = None) -> int:
-        try:
-            return self._positions[label]
-        except (KeyError, TypeError):
-            raise ValueError(f"arm {label!r}{'' if row is None else f' in row {row}'} is not among the arms") from None
-
-    def _blank_table(self, given: Array, columns: int, dtype: Any) -> tuple[Array, Array]:
-        contexts = given.reshape(-1, self.dim)
-        check.require_memory(8 * len(contexts) * columns, "a result for each context and arm")
-        return contexts, np.zeros((len(contexts), columns), dtype)
-
-    def _masks(self, mask: Any, contexts: Array, k: int) -> Array:
-        if mask is None:
-            return _NO_MASKS
-        if check.column_names(mask) and all(isinstance(label, str) for label in self._labels):
-            mask = check.align(mask, "mask", self._labels)[0]
-        batch = len(contexts) if contexts.ndim == 2 else None
-        return np.atleast_2d(check.mask_of(mask, len(self._labels), at_least=k, rows=batch))
-
-    def _rank(self, context: Any, k: int, mask: Any) -> Array:
-        given, names = self._rows(context, "context")
-        contexts, out = self._blank_table(given, k, np.int64)
-        self.state.rank_rows(contexts, self._masks(mask, given, k), _leaders(k).copy(), out)
-        self._names = names
+    def _evaluate(self, context: Any, *, widths: bool) -> Array:
+        with self._lock:
+            given, count = self._rows(context, "context", {}), len(self._arms.labels)
+            contexts = given.reshape(-1, self.dim)
+            check.require_memory(8 * len(contexts) * count, "a result for each context and arm")
+            self._playing().evaluate(contexts, widths, out := np.zeros((len(contexts), count)))
         return out[0] if given.ndim == 1 else out
 
     def _update_rows(self, context: Any, arm: Any, reward: Any, weight: Any) -> int:
-        given, names = self._rows(context, "context")
+        found: dict[str, Any] = {}
+        given, arms = self._rows(context, "context", found), self._arms
         contexts = given.reshape(-1, self.dim)
-        _refuse_table(arm, "arm")
-        lone = not np.iterable(arm) or isinstance(arm, str | bytes)
-        if given.ndim == 1 or lone or (isinstance(arm, tuple) and len(contexts) == 1 and arm in self._labels):
-            positions = [self._position(arm)] * len(contexts)
+        refuse_table(arm, "arm")
+        is_lone = not np.iterable(arm) or isinstance(arm, str | bytes)
+        if given.ndim == 1 or is_lone or (isinstance(arm, tuple) and len(contexts) == 1 and arm in arms.labels):
+            positions = [arms.position(arm)] * len(contexts)
         else:
-            positions = [self._position(label, row) for row, label in enumerate(arm)]
+            positions = [arms.position(label, f" in row {row}") for row, label in enumerate(plain_labels(arm))]
         if len(positions) != len(contexts):
             raise ValueError(f"arm must have a label for each of {len(contexts)} contexts, not {len(positions)}")
-        columns = contexts, np.array(positions, np.int64), *self._outcomes(contexts, reward, weight)
-        agent, step, unsafe = self.state, self._policy._rows_at_once(), False
-        # As in `Policy`, a long batch goes to a copy, in parts.
-        taught = agent if len(contexts) <= step else agent.copy()
-        for start in range(0, len(contexts), step):
-            unsafe |= taught.teach(*(column[start : start + step] for column in columns))
-        if taught is not agent:
-            memory(agent.models)[:] = memory(taught.models)
-            agent.steps, agent.origin, agent.total, agent.mass = taught.steps, taught.origin, taught.total, taught.mass
-        self._names = names
-        return unsafe
+        outcomes = self._outcomes(lambda: magnitudes(contexts), len(contexts), reward, weight)
+        return self._teach(contexts.__getitem__, (np.array(positions, np.int64), *outcomes), found)
 
-    def _new_agent(self) -> Arms:
-        policy = self._policy
-        model, scale = policy._new_model(per_arm=True), policy._new_scale()
-        return Arms(model, len(self._labels), scale, policy._epsilon, self._center)
+    def _new_player(self) -> ArmPlayer:
+        blank, count = self._policy._new_learner(per_arm=True), len(self._arms.labels)
+        return ArmPlayer(Stack(blank, count, room=count, centred=self._center), *self._policy._player_parts(blank))
+
+    def _new_server(self, player: Any) -> ArmServer:
+        return ArmServer(player, self.dim, padded(self.dim))
+
+    def _settings(self) -> dict[str, Any]:
+        settings = super()._settings()
+        settings["_labels"] = tuple(settings.pop("_arms").labels)
+        return settings
+
+    def _take_settings(self, settings: Mapping[str, Any]) -> None:
+        derived = ("_labels", "_positions", "_labels_as_array", "_arm_bytes")  # version 1 held them all
+        super()._take_settings({name: value for name, value in settings.items() if name not in derived})
+        self._arms = Labels(settings["_labels"])
+
+    def _description(self) -> dict[str, Any]:
+        return self._policy._description()
 
     def _header(self) -> dict[str, Any]:
-        return self._policy._header() | {
-            "center": self._center,
-            "arms": [_encode(label) for label in self._labels],
-        }
+        return self._policy._header() | {"center": self._center, "arms": list(map(encode_label, self._arms.labels))}
 
+    def _option(self, name: str) -> Any:
+        return self._policy._option(name)
 
-_leaders = functools.lru_cache(maxsize=8)(Leaders)
+    def _cost(self) -> int:
+        return self._policy._cost()
 
+    def _arm_labels(self) -> tuple[Any, ...]:
+        return tuple(self._arms.labels)
 
-def per_arm_from_header(header: Mapping[str, Any]) -> PerArm:
-    policy = build_policy(header["policy"], header["dim"], header["options"])
-    return PerArm(policy, [_decode(label) for label in header["arms"]], center=header["center"])
-
-
-def _refuse_table(labels: Any, name: str) -> None:
-    """Iterating over a DataFrame gives its column names, which would pass for labels."""
-    if getattr(labels, "ndim", 1) > 1:
-        raise ValueError(f"{name} must be one column of labels, not a table of shape {labels.shape}")
-
-
-def _plain(label: Any) -> Any:
-    return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
-
-
-def _encode(label: Any) -> Any:
-    if type(label) is tuple:
-        return [_encode(_plain(part)) for part in label]
-    if label is None or type(label) in (str, int, float, bool):
-        return label
-    raise TypeError(
-        f"save takes labels that are text, numbers, None or tuples of these, not {label!r}; pickle takes any"
-    )
-
-
-def _decode(label: Any) -> Any:
-    return tuple(map(_decode, label)) if isinstance(label, list) else label
+    def _position(self, label: Any) -> int:
+        return self._arms.position(label, " of the statistics")

@@ -1,307 +1,493 @@
-"""The Python side of every policy: it checks input and calls the compiled state."""
+"""A policy whose one fit serves every action. It checks a call, and makes one compiled call of it."""
 
-import dataclasses
-import functools
-import inspect
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, Literal, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from fastens._runtime import ANY_VECTOR, C_MATRIX, FLOAT64, REAL, Array, check, compiled, entry, plain_vector
-from fastens.actions import NO_MASK, ActionSet, FiniteActions, Request, serve, solve, token_of, vote
-from fastens.kernels.products import score_rows
-from fastens.policies._agent import Agent, Asker
-from fastens.policies._batch import Batch
-from fastens.policies._learner import MONTE_CARLO_DRAWS, NUMBERS, Learner
-from fastens.policies._model import Model
-from fastens.policies._ridge import SOLVERS, Ridge
-from fastens.policies._scale import ConfidenceScale, Scale, checked_scale
+from fastens._runtime import Array, check
+from fastens._runtime.check import FLOAT64, plain_vector
+from fastens.actions import (
+    ActionSet,
+    Ball,
+    Box,
+    Ellipsoid,
+    FiniteActions,
+    Indices,
+    OracleActions,
+    Request,
+    Simplex,
+    choose,
+    names_of,
+    solve,
+    widths_searchable,
+)
+from fastens.features import Context, cross_rows, require_crossing
+from fastens.kernels.forms import PANEL
+from fastens.kernels.simd import padded
+from fastens.policies._base import NO_ROWS, NUMBERS, magnitudes
+from fastens.policies._design import Design
+from fastens.policies._optimist import OptimistPlayer
+from fastens.policies._scorer import ScoringPlayer
 
-POLICIES: dict[str, type["Policy"]] = {}
-"""Policies by the names that files and the command line use."""
-
-OPTION_TYPES: dict[str, type] = {"ConfidenceScale": ConfidenceScale}
-_BATCH_CHUNK = 2**26  # multiply-adds between two chances to answer Ctrl-C
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Rows = FiniteActions | ArrayLike
 
 
-class Policy(Learner):
-    """A linear bandit policy around one ridge regression. Its methods are safe to call from several threads."""
+class Policy(Design):
+    """A linear bandit policy. A subclass defines `build_exploration`, and passes its own options on.
 
-    _kind = "policy"
-    name: ClassVar[str | None] = None
-    _auto_multiplier = 1.0  # the automatic scale is tuned for deviations with covariance V⁻¹
-    _epsilon = 0.0
+    Its methods are safe to call from several threads. In `select`, `rank` and `probabilities`, a 2-D `context`,
+    `mask`, `candidates` or `exclude`, a list of index lists, or actions of shape (B, K, d) make B requests, each
+    with its own draw, and results gain a leading axis.
 
-    def __init_subclass__(cls, name: str | None = None) -> None:
-        cls.name = name
-        if name is not None:
-            if POLICIES.get(name, cls).__module__ != cls.__module__:
-                raise ValueError(f"the policy name {name!r} is taken by {POLICIES[name].__qualname__}")
-            POLICIES[name] = cls
+    Parameters
+    ----------
+    dim
+        The length of θ.
+    regularization
+        The prior's precision: a number λ, a diagonal, a positive definite matrix, or "auto" to choose λ from the data.
+    scale
+        How far to explore: "auto", a number, a list with one for each step, or a `ConfidenceScale`.
+    forgetting
+        The factor by which each row discounts all earlier ones.
+    solver
+        "auto", "sherman-morrison" or "cholesky".
+    seed
+        Whatever `numpy.random.default_rng` takes.
+    **options
+        `prior_mean`, θ̂ before any data; `link`, one of "identity", "logistic" and "log"; `epsilon`, the chance of a
+        uniform choice; and a subclass's own, which are shown, saved and given back to it on loading.
 
-    def __init__(
-        self,
-        dim: int,
-        *,
-        regularization: float = 0.2,
-        scale: Any = "auto",
-        forgetting: float = 1.0,
-        solver: str = "auto",
-        seed: Any = None,
-        **options: Any,
-    ) -> None:
-        """A subclass passes its own `options` on, so that they are shown, saved and given back to it on loading."""
-        dim = check.integer(dim, "dim")
-        check.require_memory(32 * dim**2, f"dim={dim}")
-        self._options: dict[str, Any] = options | {
-            "regularization": check.number(regularization, "regularization", low=1e-50),
-            "scale": checked_scale(scale),
-            "forgetting": check.number(forgetting, "forgetting", low=1e-6, high=1.0),
-            "solver": check.choice(solver, "solver", SOLVERS),
-        }
-        super().__init__(dim, check.seed_key(seed))
-
-    def build_model(self, ridge: Ridge) -> Model:
-        """The compiled side of this policy around `ridge`, before any data."""
-        raise NotImplementedError
+    Examples
+    --------
+    >>> from fastens.extend import Exploration, Policy
+    >>> class Exploiting(Policy):
+    ...     def build_exploration(self, fit):
+    ...         return Exploration(members=1)
+    >>> Exploiting(3, epsilon=0.1).options["epsilon"]
+    0.1
+    """
 
     @property
-    def options(self) -> dict[str, Any]:
-        """The keyword arguments, apart from the seed, that build a policy like this one."""
-        return {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in self._options.items()}
-
-    @property
-    def theta(self) -> Array:
-        """The ridge estimate θ̂."""
+    def theta(self) -> Floats:
+        """The estimate θ̂."""
         with self._lock:
-            return self.state.model.ridge.theta[: self.dim].copy()
+            return self._playing().learner.fit.theta[: self.dim].copy()
+
+    @property
+    def covariance(self) -> Floats:
+        """V⁻¹, as a (dim, dim) array."""
+        with self._lock:
+            solver = self._playing().learner.fit.solver
+            solver.write_inverse(inverse := np.zeros_like(solver.matrix))
+        return (inverse + inverse.T)[: self.dim, : self.dim] / 2
+
+    @property
+    def regularization(self) -> float | Floats:
+        """The option of that name or, if that is "auto", the λ that is now in use."""
+        if not isinstance(self._options["regularization"], str):
+            return self.options["regularization"]
+        with self._lock:
+            return self._playing().learner.fit.prior.regularization
 
     @property
     def steps(self) -> int:
         """The number of rows seen."""
         with self._lock:
-            return 0 if self._agent is None else self._agent.model.ridge.steps
+            return 0 if self._player is None else self._player.learner.fit.steps
 
-    def __repr__(self) -> str:
-        shown = {
-            name: f"<{v.size} values>" if isinstance(v, np.ndarray) else repr(v) for name, v in self.options.items()
-        }
-        return f"{type(self).__name__}({self.dim}, {', '.join(f'{name}={v}' for name, v in shown.items())})"
+    @overload
+    def select(self, actions: Rows, *, return_probabilities: Literal[False] = False) -> int: ...
 
-    def select(self, actions: Any, *, mask: Any = None, size: int | None = None) -> Any:
-        """Choose an index of a finite set or a (K, d) array, or a vector of an infinite set.
+    @overload
+    def select(self, actions: Rows, *, return_probabilities: Literal[True]) -> tuple[int, float]: ...
 
-        Ties break at random. `mask` is True where an action is allowed. `size=n` gives n independent choices.
+    @overload
+    def select(self, actions: Ball | Box | Ellipsoid | OracleActions | Simplex) -> Floats: ...
+
+    @overload
+    def select(
+        self,
+        actions: ActionSet | ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Indices | None = None,
+        exclude: Indices | None = None,
+        context: ArrayLike | None = None,
+        size: int | None = None,
+        return_probabilities: bool = False,
+    ) -> Any: ...
+
+    def select(
+        self,
+        actions: Any,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Indices | None = None,
+        exclude: Indices | None = None,
+        context: ArrayLike | None = None,
+        size: int | None = None,
+        return_probabilities: bool = False,
+    ) -> Any:
+        """Choose an index of a finite set, or a vector of an infinite one. Ties break at random.
+
+        Parameters
+        ----------
+        actions
+            An action set, or a (K, d) array.
+        mask, candidates, exclude, context, size, return_probabilities
+            As for `rank`. On an infinite set, only `size` applies.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.Greedy(2, prior_mean=[0, 1]).select([[1, 0], [0, 2], [0, 1]], exclude=[1])
+        2
         """
-        self._lock.acquire()  # half the cost of `with`, which matters in this call
-        try:
-            if mask is None and size is None:
-                if actions is self._catalogue and actions is not None and token_of(actions) == self._search.token:
-                    return self._quick_select()
-                if self._is_plain(actions) and (index := entry(self.state, Agent.try_select, C_MATRIX)(actions)) >= 0:
-                    return index
-            count = 1 if size is None else check.integer(size, "size", low=0)
-            actions, names = self._action_set(actions, finite_for=None if mask is None else "mask")
-            if token_of(actions) and mask is None and size is None:
-                self._names = names
-                return self._bind(actions)()
-            if isinstance(actions, FiniteActions | np.ndarray):
-                chosen = self._top(actions, count, 1, mask)[:, 0]
-            else:
-                chosen = solve(actions, Asker(self.state), count)
-            self._names = names
-            return chosen if size is not None else int(chosen[0]) if chosen.ndim == 1 else chosen[0]
-        finally:
-            self._lock.release()
-
-    def rank(self, actions: Any, k: int, *, mask: Any = None) -> Array:
-        """The k best indices under one draw, best first."""
         with self._lock:
-            actions, names = self._action_set(actions, finite_for="rank")
-            best = self._top(actions, 1, check.integer(k, "k", high=len(actions)), mask)[0]
-            self._names = names
-            return best
+            if mask is None and candidates is None and exclude is None and context is None and size is None:  # noqa: SIM102
+                if not return_probabilities and (actions is self._catalogue is not None or self._is_plain(actions)):
+                    return choose(actions, self._player or self._playing())
+            if isinstance(actions, ActionSet) and not isinstance(actions, FiniteActions):
+                given = {"mask": mask, "candidates": candidates, "exclude": exclude, "context": context}
+                return self._select_vectors(
+                    actions, size, given | {"return_probabilities": return_probabilities or None}
+                )
+            slates, chances = self._rank(
+                actions, 1, mask, candidates, exclude, context, size, None, return_probabilities
+            )
+        chosen = int(slates[0]) if slates.ndim == 1 else slates[:, 0]
+        return (chosen, float(chances[0]) if slates.ndim == 1 else chances[:, 0]) if return_probabilities else chosen
 
-    def probabilities(self, actions: Any, *, mask: Any = None) -> Array:
-        """The chance that `select` gives each action.
+    @overload
+    def rank(
+        self,
+        actions: Rows,
+        k: int,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Indices | None = None,
+        exclude: Indices | None = None,
+        context: ArrayLike | None = None,
+        size: int | None = None,
+        pad: int | None = None,
+        return_probabilities: Literal[False] = False,
+    ) -> Integers: ...
 
-        Exact for `EnsembleSampling`, `LinUCB` and `Greedy`; otherwise the shares of 4,096 draws.
+    @overload
+    def rank(
+        self,
+        actions: Rows,
+        k: int,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Indices | None = None,
+        exclude: Indices | None = None,
+        context: ArrayLike | None = None,
+        size: int | None = None,
+        pad: int | None = None,
+        return_probabilities: Literal[True],
+    ) -> tuple[Integers, Floats]: ...
+
+    def rank(
+        self,
+        actions: Rows,
+        k: int,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Indices | None = None,
+        exclude: Indices | None = None,
+        context: ArrayLike | None = None,
+        size: int | None = None,
+        pad: int | None = None,
+        return_probabilities: bool = False,
+    ) -> Integers | tuple[Integers, Floats]:
+        """A slate: the k best indices under one draw, best first.
+
+        Parameters
+        ----------
+        actions
+            A `FiniteActions`, or a (K, d) array.
+        k
+            The length of the slate.
+        mask
+            True where an action is allowed.
+        candidates, exclude
+            Indices that alone may be chosen, and indices that may not. They combine with each other and `mask`.
+        context
+            A user's p features, which are crossed with each action's d: as c ⊗ x if `dim` is p·d, and elementwise
+            if p = d = `dim`.
+        size
+            The number of independent slates.
+        pad
+            What fills the slate if fewer than k actions are allowed. Without it, that is an error.
+        return_probabilities
+            Whether to return also the chance of each action in its slot, which is 1 for padding. It is exact
+            wherever `probabilities` is, and otherwise a share of 1,024 draws that include this one.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> policy = fe.Greedy(2, prior_mean=[1, 1])
+        >>> policy.rank([[1, 0], [0, 2], [0, 1]], 2, context=[[1, 0.1], [0.1, 1]]).tolist()
+        [[0, 1], [1, 2]]
         """
         with self._lock:
-            actions = self._action_set(actions, finite_for="probabilities")[0]
-            allowed = NO_MASK if mask is None else check.mask_of(mask, len(actions))
-            chances = self._chances(getattr(actions, "features", actions), allowed)
-        uniform = allowed / allowed.sum() if allowed.size else 1 / len(actions)
-        return (1 - self._epsilon) * chances + self._epsilon * uniform
+            found = self._rank(actions, k, mask, candidates, exclude, context, size, pad, return_probabilities)
+        return found if return_probabilities else found[0]
 
-    def update(self, x: Any, reward: Any, *, weight: Any = None) -> None:
-        """Learn from one row or a batch, at any time. A weight multiplies a row's squared error.
+    def probabilities(
+        self,
+        actions: Rows,
+        *,
+        mask: ArrayLike | None = None,
+        candidates: Indices | None = None,
+        exclude: Indices | None = None,
+        context: ArrayLike | None = None,
+    ) -> Floats:
+        """The chance that `select` gives each action, or each of the `candidates` in their order.
 
-        Bad input in any row changes nothing.
+        It is exact for `EnsembleSampling`, `LinUCB` and `Greedy`, and otherwise the share of 4,096 draws. In a batch,
+        rows for fewer candidates end in zeros.
+
+        Parameters
+        ----------
+        actions, mask, candidates, exclude, context
+            As for `rank`.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.Greedy(2, prior_mean=[0, 1], epsilon=0.5).probabilities([[1, 0], [0, 2]]).tolist()
+        [0.25, 0.75]
         """
-        self._lock.acquire()
-        try:
-            if weight is None and type(reward) in NUMBERS and (row := plain_vector(x, self.dim)) is not None:
-                if self._quick_update is None:
-                    self._quick_update = entry(self.state, Agent.try_update, ANY_VECTOR, REAL)
-                try:
-                    status = self._quick_update(row, reward)
+        with self._lock:
+            rows, contexts, batch = self._finite(actions, context, None, {}, "probabilities")
+            count = len(rows) if isinstance(rows, FiniteActions) else rows.shape[-2]
+            return self._poll(rows, count, Request(1, mask, candidates, exclude, None, batch), contexts)
+
+    def update(
+        self, x: ArrayLike, reward: ArrayLike, *, weight: ArrayLike | None = None, context: ArrayLike | None = None
+    ) -> None:
+        """Learn from one row or a batch, at any time. Bad input in any row changes nothing.
+
+        Parameters
+        ----------
+        x
+            The features of an action, or a row for each of several.
+        reward
+            One for each row.
+        weight
+            What multiplies a row's squared error, or its log-likelihood under a link.
+        context
+            As for `rank`: one for all rows, or one for each.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> policy = fe.Greedy(1, regularization=1)
+        >>> policy.update([[1], [1]], [2, 4], weight=[1, 2])
+        >>> policy.theta.round(6).tolist()
+        [2.5]
+        """
+        with self._lock:
+            alerts = -1
+            is_single = context is None and type(reward) in NUMBERS and (weight is None or type(weight) in NUMBERS)
+            if is_single and (row := plain_vector(x, self.dim)) is not None:
+                try:  # noqa: SIM105 (`suppress` costs as much as the update)
+                    alerts = (self._quick_update or self._bind_update())(
+                        row, 0, reward, 1.0 if weight is None else weight
+                    )
                 except OverflowError:
-                    status = -1
-                if status > 0:
-                    self._note_unsafe()
-                if status >= 0:
-                    return
-            if self._update_rows(x, reward, weight):
-                self._note_unsafe()
-        finally:
-            self._lock.release()
+                    pass
+            if alerts < 0:
+                alerts = self._update_rows(x, reward, weight, context)
+            if alerts:
+                self._warn(alerts)
 
-    def sample(self, size: int | None = None) -> Array:
-        """One draw of θ, or `size` of them as rows."""
+    def sample(self, size: int | None = None) -> Floats:
+        """One draw of θ, or `size` of them as rows. A policy that scores actions itself gives θ̂.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.EnsembleSampling(3).sample(5).shape
+        (5, 3)
+        """
         count = 1 if size is None else check.integer(size, "size", low=0)
         check.require_memory(8 * count * self.dim, "size")
         out = np.zeros((count, self.dim))
         with self._lock:
-            self.state.draw_rows(out)
+            self._playing().draw_rows(out)
         return out[0] if size is None else out
 
-    def predict(self, X: Any) -> Any:
-        """⟨x, θ̂⟩ for each row."""
-        return self._evaluate(X, widths=False)
+    def predict(self, X: ArrayLike, *, context: ArrayLike | None = None) -> Any:
+        """The mean reward, which is ⟨x, θ̂⟩ without a link: a float for one row, and otherwise an array.
 
-    def width(self, X: Any) -> Any:
-        """‖x‖ in the norm of V⁻¹ for each row."""
-        return self._evaluate(X, widths=True)
+        Parameters
+        ----------
+        X, context
+            As for `update`.
 
-    def _evaluate(self, X: Any, *, widths: bool) -> Any:
-        with self._lock:
-            rows = self._rows(X, "X")[0]
-            out = np.zeros(rows.size // self.dim)
-            self.state.evaluate(rows.reshape(-1, self.dim), widths, out)
-        return float(out[0]) if rows.ndim == 1 else out
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.Greedy(2, link="logistic").predict([1, 2])
+        0.5
+        """
+        return self._evaluate(X, context, NO_ROWS)
 
-    def _update_rows(self, x: Any, reward: Any, weight: Any) -> int:
-        rows, names = self._rows(x, "x")
-        rows = rows.reshape(-1, self.dim)
-        rewards, roots = self._outcomes(rows, reward, weight)
-        if names != self._names:
-            self._catalogue = None  # its columns must be checked again
-        agent, step = self.state, self._rows_at_once()
-        # A long batch goes to a copy, in parts, so that Ctrl-C is answered and leaves the policy as it was.
-        model = agent.model if len(rows) <= step else agent.model.copy()
-        batch = _batch(self.dim).copy()
-        for start in range(0, len(rows), step):
-            batch.teach(model, *(array[start : start + step] for array in (rows, rewards, roots)))
-        if len(rows) > step:
-            agent.model = model
-        self._names = names
-        return model.ridge.unsafe
+    def width(self, X: ArrayLike, *, context: ArrayLike | None = None) -> Any:
+        """‖x‖ in the norm of V⁻¹: a float for one row, and otherwise an array.
 
-    def _rows_at_once(self) -> int:
-        return max(16, _BATCH_CHUNK // (self.dim * self._cost()) // 16 * 16)
+        Parameters
+        ----------
+        X, context
+            As for `update`.
 
-    def _cost(self) -> int:
-        """Roughly how many vectors of length d an update touches."""
-        return self.dim
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> fe.Greedy(2, regularization=4).width([1, 0])
+        0.5
+        """
+        return self._evaluate(X, context, np.zeros((padded(self.dim) + 1, PANEL)))
 
     def _is_plain(self, actions: Any) -> bool:
         if type(actions) is not np.ndarray or actions.dtype != FLOAT64 or actions.ndim != 2:
             return False
         return actions.shape[1] == self.dim and len(actions) > 0 and actions.flags.c_contiguous
 
-    def _bind(self, actions: FiniteActions) -> Any:
-        """Keep a search of this catalogue, so that selecting from it again is one compiled call."""
-        search = actions._chooser()
-        self._prepare(self.state, actions)
-        pick = functools.partial(entry(self.state, Agent._pick, search._numba_type_), int(search))
-        self._catalogue, self._search, self._quick_select = actions, search, pick
-        return pick
-
-    def _action_set(self, actions: Any, *, finite_for: str | None) -> tuple[Any, check.Names]:
-        if not isinstance(actions, ActionSet):
-            actions, names = check.align(actions, "actions", self._names)
-            features = check.floats(actions, "actions", (None, self.dim))
-            if len(features) == 0:
-                raise ValueError("actions is empty")
-            return features, names
-        self._require_playable(actions)
-        if finite_for and not isinstance(actions, FiniteActions):
-            raise TypeError(f"{finite_for} needs a finite action set, not {type(actions).__name__}")
-        names = getattr(actions, "_names", None)
-        if names and self._names and names != self._names:
-            raise ValueError(f"actions has the columns {list(names)}, but {list(self._names)} are expected")
-        return actions, self._names or names
-
     def _require_playable(self, actions: Any) -> None:
         if actions.dim != self.dim:
             raise ValueError(f"actions has dim {actions.dim}, but the policy has dim {self.dim}")
+        if isinstance(actions, ActionSet) and not isinstance(actions, FiniteActions):
+            player = self._player or self._new_player()
+            is_optimist = isinstance(player, OptimistPlayer)
+            if isinstance(player, ScoringPlayer) and not (is_optimist and widths_searchable(actions)):
+                raise TypeError(
+                    f"{type(self).__name__} cannot play a {type(actions).__name__}: its score can be maximised only "
+                    f"over a finite set{' or a Ball' * is_optimist}. Policies that draw a θ play any set."
+                )
 
-    def _top(self, actions: FiniteActions, count: int, k: int, mask: Any) -> Array:
-        self._prepare(self.state, actions)
-        return serve(actions, Request(k, mask, batch=count), Asker(self.state))
+    def _select_vectors(self, actions: ActionSet, size: int | None, finite_only: dict[str, Any]) -> Array:
+        self._require_playable(actions)
+        for name, value in finite_only.items():
+            if value is not None:
+                raise TypeError(f"{name} needs a finite action set, not {type(actions).__name__}")
+        vectors = solve(actions, self._playing(), 1 if size is None else check.integer(size, "size", low=0))
+        return vectors[0] if size is None else vectors
 
-    def _prepare(self, agent: Agent, actions: Any) -> None:
-        """A hook for keeping something about a catalogue that will be played many times."""
+    def _rank(
+        self,
+        actions: Any,
+        k: int,
+        mask: Any,
+        candidates: Any,
+        exclude: Any,
+        context: Any,
+        size: int | None,
+        pad: int | None,
+        with_chances: bool,
+    ) -> tuple[Array, Array]:
+        found: dict[str, Any] = {}
+        rows, contexts, batch = self._finite(actions, context, size, found, "rank")
+        if pad is not None:
+            check.integer(pad, "pad", low=-(2**63), high=2**63 - 1)
+        request = Request(k, mask, candidates, exclude, pad, batch)
+        slates, chances = self._serve(rows, request, contexts, check.flag(with_chances, "return_probabilities"))
+        if found:
+            vars(self).update(found)
+        return request.result(slates), chances[0] if with_chances and not request.batched else chances
 
-    def _chances(self, features: Array, mask: Array) -> Array:
-        votes, queries = np.zeros(len(features)), self._possible_parameters()
-        _count_votes(np.asarray(features, float), queries, mask, np.zeros(len(features)), votes)
-        return votes / len(queries)
+    def _finite(
+        self, actions: Any, context: Any, size: int | None, found: dict[str, Any], method: str
+    ) -> tuple[Any, Array, int | None]:
+        """The actions and the contexts as `serve` takes them, and the number of requests if they make a batch."""
+        batch = None if size is None else check.integer(size, "size", low=0)
+        if context is None and actions is self._catalogue is not None:
+            return actions, NO_ROWS, batch
+        if isinstance(actions, FiniteActions):
+            self._admit(actions, context is not None, found)
+            length = actions.dim
+        elif isinstance(actions, ActionSet):
+            raise TypeError(f"{method} needs a finite action set, not {type(actions).__name__}")
+        else:
+            wanted = self.dim if context is None else None
+            actions = check.numeric(self._aligned(actions, "actions", self._role(actions, context), found), "actions")
+            check.require_shape(actions, "actions", (None, wanted), (None, None, wanted))
+            batch, length = _batch_of(actions, 3, "actions", batch), actions.shape[-1]
+        if context is None:
+            return actions, NO_ROWS, batch
+        contexts = self._contexts(context, length, "actions", found)
+        return actions, np.atleast_2d(contexts), _batch_of(contexts, 2, "context", batch)
 
-    def _possible_parameters(self) -> Array:
-        """Equally likely values of the next draw."""
-        out = np.zeros((MONTE_CARLO_DRAWS, self.dim))
-        agent = self.state.copy()
-        agent.stream = agent.stream ^ np.uint64(0x5DEECE66D)  # not the draws that `select` is about to make
-        agent.draw_rows(out)
-        return out
+    def _admit(self, catalogue: FiniteActions, is_crossed: bool, found: dict[str, Any]) -> None:
+        if not is_crossed:
+            self._require_playable(catalogue)
+        role, names = "_names" if catalogue.dim == self.dim else "_action_names", names_of(catalogue)
+        if names and (known := getattr(self, role)) != names:
+            if known:
+                raise ValueError(f"actions has the columns {list(names)}, but {list(known)} are expected")
+            found[role] = names
+        if isinstance(player := self._playing(), OptimistPlayer):  # on each call, as the catalogue may have grown
+            player.make_room(catalogue)
+        elif not is_crossed:
+            found["_catalogue"] = catalogue
 
-    def _new_model(self, *, per_arm: bool = False) -> Model:
-        settings = (self._options[name] for name in ("regularization", "forgetting", "solver"))
-        return self.build_model(Ridge(self.dim, *settings, per_arm=per_arm))
+    def _role(self, rows: Any, context: Any) -> str:
+        """The attribute that holds the names of their columns."""
+        is_part = context is not None and len(check.column_names(rows) or ()) != self.dim
+        return "_action_names" if is_part else "_names"
 
-    def _new_scale(self) -> Scale:
-        return Scale(self._options["scale"], self._options["regularization"], self._auto_multiplier)
+    def _contexts(self, context: Any, length: int, name: str, found: dict[str, Any]) -> Array:
+        contexts = check.floats(
+            self._aligned(context, "context", "_context_names", found), "context", (None,), (None, None)
+        )
+        require_crossing(self.dim, contexts.shape[-1], length, name)
+        return contexts
 
-    def _new_agent(self) -> Agent:
-        return Agent(self._new_model(), self._new_scale(), self._epsilon)
+    def _pairs(self, x: Any, name: str, context: Any, found: dict[str, Any]) -> tuple[Array, Array, int | None]:
+        """Rows, their contexts if any, and the number of pairs if either is a batch."""
+        if context is None:
+            rows = self._rows(x, name, found)
+            return rows.reshape(-1, self.dim), NO_ROWS, _batch_of(rows, 2, name, None)
+        rows = check.floats(self._aligned(x, name, self._role(x, context), found), name, (None,), (None, None))
+        contexts = self._contexts(context, rows.shape[-1], name, found)
+        count = _batch_of(contexts, 2, "context", _batch_of(rows, 2, name, None))
+        rows, contexts = np.atleast_2d(rows, contexts)
+        check.require_finite(magnitudes(rows) * magnitudes(contexts), f"context times {name}")
+        return rows, contexts, count
 
-    def _header(self) -> dict[str, Any]:
-        if self.name is None:
-            raise TypeError(f'to be saved, a policy needs a name: class {type(self).__name__}(..., name="...")')
-        options = {name: encode_option(value) for name, value in self.options.items()}
-        return {"policy": self.name, "dim": self.dim, "options": options}
+    def _evaluate(self, X: Any, context: Any, panel: Array) -> Any:
+        with self._lock:
+            rows, contexts, count = self._pairs(X, "X", context, {})
+            out, player = np.zeros(1 if count is None else count), self._playing()
+            player.evaluate(rows, contexts, player.no_context if context is None else Context(self.dim), panel, out)
+        return float(out[0]) if count is None else out
+
+    def _update_rows(self, x: Any, reward: Any, weight: Any, context: Any) -> int:
+        found: dict[str, Any] = {}
+        rows, contexts, batch = self._pairs(x, "x", context, found)
+        count = 1 if batch is None else batch
+
+        def part_of(part: slice) -> Array:
+            if context is None:
+                return rows[part]
+            return cross_rows(self.dim, *(side[part] if len(side) == count else side for side in (contexts, rows)))
+
+        def sizes() -> Array:
+            return magnitudes(rows) * (1.0 if context is None else magnitudes(contexts))
+
+        return self._teach(part_of, (np.zeros(count, np.int64), *self._outcomes(sizes, count, reward, weight)), found)
 
 
-@compiled
-def _count_votes(features: Array, queries: Array, mask: Array, scores: Array, votes: Array) -> None:
-    for query in range(len(queries)):
-        score_rows(features, 0, len(features), queries[query], scores)
-        vote(scores, mask, votes)
-
-
-_batch = functools.lru_cache(maxsize=4)(Batch)
-
-
-def encode_option(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {"type": type(value).__name__, **dataclasses.asdict(value)}
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-
-
-def build_policy(name: str, dim: int, options: Mapping[str, Any], regularization: float | None = None) -> Policy:
-    """A policy from its name and options that may have been through JSON or TOML.
-
-    `regularization` stands in for the default of a policy that has that option.
-    """
-    cls = POLICIES[check.choice(name, "policy", POLICIES)]
-    decoded = dict(options)
-    if regularization is not None and "regularization" in inspect.signature(cls).parameters:
-        decoded.setdefault("regularization", regularization)
-    for option, value in options.items():
-        if isinstance(value, dict) and "type" in value:
-            kind = OPTION_TYPES[check.choice(value["type"], f"the type of {option}", OPTION_TYPES)]
-            decoded[option] = kind(**{field: v for field, v in value.items() if field != "type"})
-    return cls(dim, **decoded)
+def _batch_of(array: Array, axes: int, name: str, batch: int | None) -> int | None:
+    """The number of requests, which `array` sets if it has this many axes."""
+    if array.ndim < axes:
+        return batch
+    if batch not in (None, len(array)):
+        raise ValueError(f"{name} is for {len(array)} requests or rows, but the other arguments are for {batch}")
+    return len(array)

@@ -54,10 +54,10 @@ class Course:
         job.require_feedback_memory(environment.dim, 1)
         return Feedback(environment.dim, job.delay, job.batch, job.horizon, skips_silence=is_log)
 
-    def mark_finished(self, runs: range, *, unsafe: bool = False) -> None:
+    def mark_finished(self, runs: range, *, alerts: int = 0) -> None:
         self.finished[runs.start - self._runs.start : runs.stop - self._runs.start] = True
-        if unsafe:
-            self.records.unsafe = True
+        if alerts:
+            self.records.alerts |= alerts
 
     def observe(self, policy: Any, environment: Environment, run: int, point: int) -> None:
         assert self.job.observe is not None

@@ -9,7 +9,7 @@ from fastens.kernels.simd import item
 from fastens.simulation._feedback import Feedback
 from fastens.simulation._records import Ledger
 
-STOP, STEPS, RUN, ROUND, UNSAFE = range(5)
+STOP, STEPS, RUN, ROUND, ALERTS = range(5)
 """The entries of `control`. Another thread sets the first to end the loop, which reports in the others."""
 
 
@@ -74,7 +74,7 @@ def play(
                     control[RUN] = run + i
                     lane = sibling(world, item(world_offsets, i))
                     open_round(lane)
-                    sibling(agent, item(agent_offsets, i)).ask(lane.actions)
+                    sibling(agent, item(agent_offsets, i)).ask(lane.actions, 0)
                 world.actions.answer_group(world_offsets)
                 for i in range(lanes):
                     control[RUN] = run + i
@@ -90,5 +90,5 @@ def play(
             for i in range(lanes):
                 ledger.note_checkpoint(run + i, point, sibling(world, item(world_offsets, i)))
         for i in range(lanes):
-            control[UNSAFE] |= sibling(agent, item(agent_offsets, i)).is_unsafe()
+            control[ALERTS] |= sibling(agent, item(agent_offsets, i)).alerts
     return True

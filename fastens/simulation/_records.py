@@ -17,7 +17,7 @@ class Records:
     regret: Array
     reward: Array
     diagnostics: dict[str, Array] = field(default_factory=dict)
-    unsafe: bool = False
+    alerts: int = 0
     trace: dict[str, Array] = field(default_factory=dict)  # "actions" and "rewards", or nothing
 
     @classmethod
@@ -36,7 +36,7 @@ class Records:
         """Copy in the records of some of the runs, from row `first` on."""
         rows = slice(first, first + len(part.regret))
         self.regret[rows], self.reward[rows] = part.regret, part.reward
-        self.unsafe |= part.unsafe
+        self.alerts |= part.alerts
         for tables, parts in ((self.diagnostics, part.diagnostics), (self.trace, part.trace)):
             for name, table in parts.items():
                 self.table(tables, name, table[0])[rows] = table

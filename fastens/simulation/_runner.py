@@ -14,7 +14,7 @@ from fastens.environments import Environment, World
 from fastens.policies import Entrant
 from fastens.simulation._course import Course, Report, locate, raise_failure
 from fastens.simulation._job import Job, PythonPolicy
-from fastens.simulation._loop import ROUND, RUN, STEPS, STOP, UNSAFE, play
+from fastens.simulation._loop import ALERTS, ROUND, RUN, STEPS, STOP, play
 from fastens.simulation._python import play_in_python
 from fastens.simulation._records import Records
 
@@ -162,7 +162,7 @@ class _Runner:
             ended = True
         finally:
             current = int(control[RUN]) if chunk.lanes == 1 else runs.start
-            course.mark_finished(runs if ended else range(runs.start, current), unsafe=bool(control[UNSAFE]))
+            course.mark_finished(runs if ended else range(runs.start, current), alerts=int(control[ALERTS]))
 
     def _advance(self, chunk: _Chunk, lanes: _Lanes, start: int, stop: int, control: Array) -> bool:
         try:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastens._runtime import check
 from fastens.environments import Source
-from fastens.policies import warn_unsafe
+from fastens.policies import warn_of
 from fastens.simulation._job import Observer, Player, Record, count_runs, make_job
 from fastens.simulation._remote import gather, require_executor
 from fastens.simulation._result import Result
@@ -97,8 +97,7 @@ def simulate(
             records = run_range(job, range(runs), threads, report)
         else:
             records = gather(job, runs, executor, report)
-    if records.unsafe:
-        warn_unsafe()
+    warn_of(records.alerts)
     tables: dict[str, Any] = {"diagnostics": records.diagnostics, **records.trace}
     return Result(job.steps, records.regret, records.reward, name=job.policy.name, **tables)
 

@@ -1,5 +1,20 @@
-"""Saved files: the archive, its versions and their migrations."""
+"""Saved files and pickles: the archive, its versions and their migrations."""
 
-from fastens.storage._archive import read_archive, write_archive
+from fastens.storage._archive import Destination, read_archive, write_archive
+from fastens.storage._labels import decode_label, encode_label, plain_label
+from fastens.storage._migrations import FORMAT_VERSION, upgrade
+from fastens.storage._packing import Packer, pack, unpack
 
-__all__ = ["read_archive", "write_archive"]
+__all__ = [
+    "FORMAT_VERSION",
+    "Destination",
+    "Packer",
+    "decode_label",
+    "encode_label",
+    "pack",
+    "plain_label",
+    "read_archive",
+    "unpack",
+    "upgrade",
+    "write_archive",
+]

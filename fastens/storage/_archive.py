@@ -7,21 +7,23 @@ import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from fastens._runtime import Array, PathLike, require_memory, write_atomically
 from fastens._version import __version__
+from fastens.storage._migrations import FORMAT_VERSION, upgrade
 
-FORMAT_VERSION = 1
+Destination = PathLike | BinaryIO
+"""A path, or a binary file."""
 _HEADER = "header.json"
 
 
-def write_archive(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def write_archive(path: Destination, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     stamp = {"format": "fastens", "version": FORMAT_VERSION, "written_by": __version__, "kind": kind}
     text = json.dumps(stamp | dict(header), indent=1, allow_nan=False)
-    with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with _opened(path, "write") as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -29,21 +31,29 @@ def write_archive(path: PathLike, kind: str, header: Mapping[str, Any], arrays: 
 
 
 @contextlib.contextmanager
-def read_archive(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
-    """Yields the header and the arrays. Whatever goes wrong in making sense of them becomes a ValueError."""
-    with open(os.fspath(path), "rb") as file:
+def read_archive(path: Destination) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
+    """Yields the header and the arrays, as of the present version. Any fault in them becomes a ValueError."""
+    with _opened(path, "read") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
+            with zipfile.ZipFile(file if file.seekable() else io.BytesIO(file.read())) as archive:
                 require_memory(2 * sum(member.file_size for member in archive.infolist()), "the file")
                 header = _read_header(archive)
                 names = [name for name in archive.namelist() if name != _HEADER]
                 arrays = {name.removesuffix(".npy"): _parse_array(archive.read(name)) for name in names}
-            yield header, arrays
+            yield upgrade(header, arrays)
         except zipfile.BadZipFile as error:
             raise ValueError(f"cannot load {path}: it is truncated, damaged or not a fastens file ({error})") from None
         except Exception as error:
             reason = error if isinstance(error, ValueError) else f"its content is inconsistent ({error!r})"
             raise ValueError(f"cannot load {path}: {reason}") from error
+
+
+def _opened(path: Any, action: str) -> contextlib.AbstractContextManager[BinaryIO]:
+    if isinstance(path, str | bytes | os.PathLike):
+        return write_atomically(os.fsdecode(path)) if action == "write" else open(path, "rb")
+    if isinstance(path, io.TextIOBase) or not hasattr(path, action):
+        raise TypeError(f"path must be a path, or a file opened to {action} bytes, not {type(path).__name__}")
+    return contextlib.nullcontext(path)
 
 
 def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
@@ -52,7 +62,7 @@ def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
         raise ValueError("it is not a fastens file")
     if header["version"] > FORMAT_VERSION:
         raise ValueError(f"it has format version {header['version']}, from a newer fastens; upgrade to open it")
-    if header["version"] != FORMAT_VERSION:
+    if header["version"] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"there is no format version {header['version']}")
     return header
 

@@ -44,7 +44,7 @@ def test_late_products_keep_the_fit_the_spread_and_the_votes(solver):
     variances = np.diag(np.linalg.inv(rows.T @ rows + 2.5 * np.eye(32)))
     assert model.policy.members().var(axis=0) == pytest.approx(variances, rel=0.12)
     votes = np.array(model.votes(contexts[-1], actions[-5:]))
-    assert votes / 6000 == pytest.approx(model.policy.probabilities(np.kron(a[-5:], x[-1])))
+    assert votes == pytest.approx(model.policy.probabilities(np.kron(a[-5:], x[-1])))
 
 
 def test_a_model_that_grows_wide_keeps_its_pending_rows():
@@ -53,7 +53,7 @@ def test_a_model_that_grows_wide_keeps_its_pending_rows():
     for context, action, reward in zip(contexts, actions, rewards, strict=True):
         model.update(context, action, reward)
     rows = np.array([np.kron([1, *action], [1, *context]) for action, context in zip(a, x, strict=True)])
-    assert model.policy.state.model.ridge.pending.count > 0
+    assert model.policy.state.player.learner.fit.solver.pending.count > 0
     assert model.policy.theta == pytest.approx(ridge(rows, rewards))
 
 

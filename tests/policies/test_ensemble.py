@@ -29,8 +29,9 @@ SCALES = {
 
 def coming_draws(policy, law):
     """Each round's uniform number and targets, which NumPy's SFC64 gives from the policy's streams."""
-    uniforms = np.random.Generator(sfc64(policy.state.stream)).random((ROUNDS, 2))[:, 1]  # the first breaks ties
-    targets = np.hstack([bounded_targets(wide, law, ROUNDS) for wide in policy.state.model.members.streams])
+    uniforms = np.random.Generator(sfc64(policy.state.player.stream)).random((ROUNDS, 2))[:, 1]  # the first breaks ties
+    streams = policy.state.player.learner.exploration.sums.streams
+    targets = np.hstack([bounded_targets(wide, law, ROUNDS) for wide in np.hsplit(streams, streams.shape[1] // 4)])
     return zip(uniforms, targets[:, :SIZE], strict=True)
 
 

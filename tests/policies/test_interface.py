@@ -305,6 +305,6 @@ def test_unpickled_arrays_take_the_quick_path_and_give_the_same_run(rng, monkeyp
     features = rng.standard_normal((11, 3))
     policy, twin = fe.EnsembleSampling(3, seed=0), fe.EnsembleSampling(3, seed=0)
     expected = play(policy, features, 40)
-    for general_path in ("_action_set", "_update_rows"):
+    for general_path in ("_rank", "_update_rows"):
         monkeypatch.delattr(fe.extend.Policy, general_path)
     assert_array_equal(play(twin, pickle.loads(pickle.dumps(features)), 40), expected)

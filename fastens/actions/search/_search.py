@@ -206,9 +206,9 @@ class Search(Requests):
         return self.scan.leaders.floor
 
     @inlined
-    def ask_optimist(self, model: Any, scale: float, key: int) -> None:
+    def ask_scorer(self, scorer: Any, context: Any, key: int) -> None:
         self.begin(key)
-        model.search_rows(self, scale)
+        scorer.search_rows(self, context)
 
     @inlined
     def answer_group(self, offsets: Array) -> None:

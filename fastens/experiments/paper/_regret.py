@@ -7,7 +7,7 @@ import numpy as np
 
 from fastens import theory
 from fastens.experiments.paper._lab import DELTA, DIM, Finding, Lab, Line, ball, listed, within
-from fastens.policies import EnsembleSampling, ThompsonSampling
+from fastens.policies import EnsembleSampling, ThompsonSampling, deviations_of
 
 
 def growth(lab: Lab) -> Finding:
@@ -120,5 +120,5 @@ def failure(lab: Lab) -> Finding:
 
 
 def _distance_from_span(policy: Any, environment: Any) -> dict[str, Any]:
-    basis = np.linalg.qr(policy._deviations().T)[0]
+    basis = np.linalg.qr(deviations_of(policy).T)[0]
     return {"distance": np.linalg.norm(policy.theta - basis @ (basis.T @ policy.theta))}

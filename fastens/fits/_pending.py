@@ -1,10 +1,12 @@
 """Sherman–Morrison for a V⁻¹ that outgrows the first-level cache, where memory traffic is the cost of a step."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from fastens._runtime import Array, State, outlined, require
 from fastens.kernels import simd
-from fastens.kernels.products import add_to_columns, multiply_lower, rescale
+from fastens.kernels.products import add_to_columns, copy, multiply_lower
 from fastens.kernels.rank_one import apply_updates, product_to_update
 
 PENDING_FROM_DIM = 64
@@ -14,20 +16,21 @@ _CAPACITY = 8
 class Pending(State):
     """V⁻¹ = matrix − Σ wwᵀ over the first `count` of `rows`. So a step only reads the matrix, and only half of it.
 
-    While count > 0, the matrix is stale above its diagonal blocks of 4 × 4.
+    Above its diagonal blocks of 4 × 4 the matrix is stale until it is mirrored.
     """
 
-    saved = ("rows", "count")
+    saved: ClassVar = {"rows": ("count", "dim"), "count": ()}
 
+    dim: int
     rows: Array
     count: int
     overlaps: Array
     negated: Array
 
-    def __init__(self, size: int) -> None:
-        capacity = _CAPACITY if size else 0
-        rows, negated = np.zeros((capacity, size)), np.zeros((capacity, 4))
-        super().__init__(count=0, rows=rows, overlaps=np.zeros(capacity), negated=negated)
+    def __init__(self, dim: int, *, used: bool) -> None:
+        capacity = _CAPACITY if used else 0
+        rows, negated = np.zeros((capacity, simd.padded(dim))), np.zeros((capacity, 4))
+        super().__init__(count=0, dim=dim, rows=rows, overlaps=np.zeros(capacity), negated=negated)
 
     def check(self) -> None:
         require(np.logical_and(self.count >= 0, self.count <= self.rows.shape[-2]), "the count of pending rows")
@@ -45,7 +48,7 @@ class Pending(State):
             self._subtract_from(matrix)
         self.multiply(matrix, x, gain)
         variance = product_to_update(x, gain)
-        rescale(self.rows[self.count], 1.0, gain)
+        copy(self.rows[self.count], gain)
         self.count += 1
         return variance
 
@@ -54,9 +57,13 @@ class Pending(State):
         """Make the whole of `matrix` V⁻¹."""
         if self.count:
             self._subtract_from(matrix)
-            for i in range(len(matrix)):
-                for j in range(i & -4):
-                    matrix[j, i] = matrix[i, j]
+            self.mirror(matrix)
+
+    @outlined
+    def mirror(self, matrix: Array) -> None:
+        for i in range(len(matrix)):
+            for j in range(i & -4):
+                matrix[j, i] = matrix[i, j]
 
     @outlined
     def _subtract_from(self, matrix: Array) -> None:

@@ -1,0 +1,221 @@
+"""The estimate θ̂ that every policy explores around."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from fastens._runtime import Array, State, borrow, compiled, inlined, outlined, require, shared
+from fastens.fits._links import IDENTITY, LINKS, REWARD_RANGES, Link, implicit_step, mean_and_slope
+from fastens.fits._prior import Prior
+from fastens.fits._solver import Solver
+from fastens.kernels import random
+from fastens.kernels.products import combine, dot, rescale
+from fastens.kernels.simd import padded
+
+_LEAST_VARIANCE = 1e-290  # of a row that can move the fit
+
+
+class Observation(State):
+    """What the fit has just learnt from.
+
+    `x` and `reward` are as given, and `residual` is the reward less what the fit expected. V has gained
+    `row` rowᵀ, where `row` is x times the root of `weight` and of the link's slope. If `is_prior`, this is no
+    data but a part of the prior that forgetting has worn away.
+    """
+
+    x: Array
+    row: Array
+    reward: float
+    weight: float
+    residual: float
+    is_prior: int
+    target: float  # what θ̂ is fitted to in `row`
+    constant: float  # the same for a reward of 1
+    scratch: Array
+
+    def __init__(self, dim: int) -> None:
+        numbers = dict.fromkeys(("reward", "weight", "residual", "target", "constant"), 0.0)
+        nothing = shared(np.zeros(0))
+        super().__init__(x=nothing, row=nothing, is_prior=0, **numbers, scratch=np.zeros(padded(dim)))
+
+    @inlined
+    def set(self, x: Array, reward: float, weight: float, residual: float, root: float) -> None:
+        borrow(self, "x", x)
+        borrow(self, "row", x if root == 1.0 else self.scratch)
+        if root != 1.0:
+            rescale(self.scratch, root, x)
+        self.reward, self.weight, self.residual, self.is_prior = reward, weight, residual, 0
+        self.target, self.constant = root * reward, root
+
+
+class Tally(State):
+    """Sums over the rows, for estimating the noise. All but `potential` are forgotten with them."""
+
+    mass: float  # the number of rows of positive weight
+    energy: float  # Σ y²
+    squares: float  # Σ e² / (1 + xᵀV⁻¹x), over residuals e taken before each update
+    prior_squares: float  # the same over restored rows of the prior
+    potential: float  # Σ xᵀV⁻¹x, each taken before its update
+
+    def __init__(self) -> None:
+        super().__init__(**dict.fromkeys(("mass", "energy", "squares", "prior_squares", "potential"), 0.0))
+
+    def check(self) -> None:
+        require(np.minimum(self.mass, self.squares) >= 0, "mass or squares")
+
+    @inlined
+    def objective(self) -> float:
+        """The least value of the sum of squared errors plus the prior's penalty."""
+        return self.squares + self.prior_squares
+
+    @inlined
+    def discount(self, factor: float) -> None:
+        self.mass *= factor
+        self.energy *= factor
+        self.squares *= factor
+        self.prior_squares *= factor
+
+
+class Fit(State):
+    """V = Λ + Σ xxᵀ and θ̂ = V⁻¹(Λ · prior mean + Σ yx), or their online Laplace approximations under a link.
+
+    An exploration may use `dim`, `steps`, `theta`, `mean`, `variance`, `solve` and `draw`. Vectors are padded with
+    zeros to a multiple of four.
+    """
+
+    saved: ClassVar = {
+        **dict.fromkeys(("theta", "rotated"), ("dim",)),
+        **dict.fromkeys(("steps", "solver", "prior", "tally"), ()),
+    }
+
+    dim: int
+    steps: int
+    theta: Array
+    rotated: Array  # Uθ̂, once V is factored
+    link: int
+    least_reward: float
+    greatest_reward: float
+    forgetting: float
+    solver: Solver
+    prior: Prior
+    tally: Tally
+
+    def __init__(self, prior: Prior, solver: Solver, link: Link, forgetting: float) -> None:
+        least, greatest = REWARD_RANGES[LINKS.index(link)]
+        super().__init__(
+            **{"dim": prior.dim, "steps": 0, "link": LINKS.index(link), "forgetting": forgetting},
+            **{"least_reward": least, "greatest_reward": greatest},
+            theta=prior.mean,
+            rotated=solver.matrix @ prior.mean * solver.factored,
+            tally=Tally(),
+            prior=prior,
+            solver=solver,
+        )
+
+    def check(self) -> None:
+        require(np.logical_and(self.steps >= 0, self.steps < 2**62), "steps")
+
+    @inlined
+    def mean(self, x: Array) -> float:
+        """The expected reward."""
+        return mean_and_slope(self.link, dot(x, self.theta))[0]
+
+    @inlined
+    def variance(self, x: Array) -> float:
+        """xᵀV⁻¹x."""
+        return self.solver.variance_of(x)
+
+    @inlined
+    def solve(self, vector: Array, out: Array) -> None:
+        """out = V⁻¹ vector, where `out` is another array."""
+        self.solver.solve(vector, out)
+
+    @inlined
+    def draw(self, stream: Array, out: Array) -> None:
+        """One draw from N(0, V⁻¹)."""
+        random.fill_normal(stream, out[: self.dim], 1.0)
+        self.solver.colour(out)
+
+    @inlined
+    def weigh(self, seen: Observation, x: Array, reward: float, weight: float) -> None:
+        """Describe a row in `seen`, ready for V to take it."""
+        if self.link == IDENTITY:
+            seen.set(x, reward, weight, reward - dot(x, self.theta), math.sqrt(weight))
+        else:
+            self._step_under_link(seen, x, reward, weight)
+
+    @outlined
+    def _step_under_link(self, seen: Observation, x: Array, reward: float, weight: float) -> None:
+        """θ̂ moves here and not in `follow`, because the target that would move it as far can overflow."""
+        direction = seen.scratch
+        self.solve(x, direction)
+        variance = max(dot(x, direction), _LEAST_VARIANCE)
+        shift, slope, residual = implicit_step(
+            self.link, dot(x, self.theta), max(weight * variance, _LEAST_VARIANCE), reward
+        )
+        if weight * variance > _LEAST_VARIANCE:
+            combine(self.theta, shift / variance, direction, self.theta)
+        seen.set(x, reward, weight, residual, math.sqrt(weight * slope))
+
+    @outlined
+    def weigh_prior(self, seen: Observation, number: int, share: float) -> None:
+        """As `weigh`, for a share of one of the prior's rows. A negative share takes it away."""
+        row, direction = seen.scratch, self.solver.work
+        reward = self.prior.write_row(number, abs(share), row)
+        seen.set(row, reward, 1.0, reward - dot(row, self.theta), 1.0)
+        seen.is_prior, seen.constant = 1, 0.0
+        if self.link != IDENTITY:
+            self.solve(row, direction)
+            combine(
+                self.theta, seen.residual / (math.copysign(1.0, share) + dot(row, direction)), direction, self.theta
+            )
+
+    @inlined
+    def follow(self, seen: Observation, sign: float) -> float:
+        """Bring θ̂ and the tally up to date with V. Returns the error, as `Solver.follow` does."""
+        tally, error = self.tally, 0.0
+        if self.link == IDENTITY:
+            error = self.solver.follow(self.theta, self.rotated, seen.row, seen.target)
+        if seen.is_prior:
+            tally.prior_squares += sign * error * error
+        elif seen.weight > 0.0:
+            tally.potential += self.solver.variance
+            tally.mass += 1.0
+            tally.energy += seen.target * seen.target if self.link == IDENTITY else 0.0
+            tally.squares += error * error
+        return error
+
+    @compiled
+    def discount(self, factor: float) -> None:
+        """Multiply the weight of everything by `factor`, the prior's rows included."""
+        self.solver.discount(factor)
+        self.tally.discount(factor)
+        rescale(self.prior.shares, factor, self.prior.shares)
+
+
+class Baseline(State):
+    """The fit to a reward that is always 1. With it, θ̂ and the tally can be had for rewards less any centre."""
+
+    saved: ClassVar = {"theta": ("dim",), "rotated": ("dim",), "products": (), "squares": ()}
+
+    dim: int  # 0 if none is kept
+    theta: Array
+    rotated: Array
+    products: float  # of its errors with those of the fit
+    squares: float
+
+    def __init__(self, dim: int) -> None:
+        super().__init__(dim=dim, products=0.0, squares=0.0, theta=np.zeros(padded(dim)), rotated=np.zeros(padded(dim)))
+
+    @inlined
+    def follow(self, solver: Solver, seen: Observation, fit_error: float, sign: float) -> float:
+        error = solver.follow(self.theta, self.rotated, seen.row, seen.constant)
+        self.products += sign * error * fit_error
+        self.squares += sign * error * error
+        return error
+
+    @inlined
+    def discount(self, factor: float) -> None:
+        self.products *= factor
+        self.squares *= factor

@@ -1,0 +1,247 @@
+"""The matrix V of a least-squares fit, kept as its inverse while that is accurate and as Cholesky factors after."""
+
+import math
+from typing import ClassVar, Literal, get_args
+
+import numpy as np
+
+from fastens._runtime import Array, State, compiled, inlined, outlined, require
+from fastens.fits._pending import PENDING_FROM_DIM, Pending
+from fastens.fits._prior import Prior
+from fastens.kernels import simd
+from fastens.kernels.forms import inverse_forms, symmetric_forms
+from fastens.kernels.products import clear, combine, copy, divide, dot, multiply, rescale, rescale_rows
+from fastens.kernels.rank_one import (
+    factor_inverse,
+    follow_turns,
+    multiply_symmetric,
+    solve_lower,
+    solve_upper,
+    update_factors,
+    update_inverse,
+)
+
+SolverName = Literal["auto", "sherman-morrison", "cholesky"]
+SOLVERS = get_args(SolverName)
+_RISK_LIMIT = 1e7  # of trace(V) · max diag(V⁻¹) · √rows, which follows the relative error in units of 2⁻⁵³
+_LARGEST_GROWTH = 1e30
+
+
+class Solver(State):
+    """With `pending`, `matrix` holds V⁻¹; once `factored`, the U of V = Uᵀ diag(pivots) U.
+
+    Vectors and both sides of the matrix are padded to a multiple of four, as if by features that are always 0.
+    """
+
+    saved: ClassVar = {
+        "matrix": ("dim", "dim"),
+        "pivots": ("dim",),
+        **dict.fromkeys(("pending", "factored", "unsafe", "trace", "widest", "log_det", "growth", "variance"), ()),
+    }
+
+    dim: int
+    forced: int  # to keep the inverse
+    factored: int
+    unsafe: int
+    matrix: Array
+    pivots: Array
+    pending: Pending
+    trace: float
+    widest: float  # at least the largest diagonal entry of V⁻¹, for as long as that decides anything
+    log_det: float  # log(det V / det Λ) is this plus log(growth), which spares a logarithm in each step
+    growth: float
+    variance: float  # xᵀV⁻¹x for the last row, before it was added
+    shrink: float  # 1 / √(1 ± variance)
+    gain: Array  # ±V⁻¹x for the last row, after it was added to the inverse
+    turns: Array  # the rotations that added it to the factors
+    work: Array
+    spare: Array  # for the factors of an inverse that is forced, if draws need them
+
+    def __init__(self, prior: Prior, name: SolverName, *, defers: bool, draws: bool) -> None:
+        dim, forced = prior.dim, name == "sherman-morrison"
+        size, (unit, diagonal, inverse) = simd.padded(dim), prior.factors()
+        trace, widest = float(diagonal @ np.square(unit).sum(axis=1)), float(inverse.diagonal().max())
+        factored = name == "cholesky" or (not forced and (draws or trace * widest > _RISK_LIMIT))
+        matrix, pivots = np.eye(size), np.ones(size)
+        matrix[:dim, :dim], pivots[:dim] = unit if factored else inverse, diagonal
+        super().__init__(
+            **{"dim": dim, "forced": forced, "factored": factored, "unsafe": 0},
+            **{"trace": trace, "widest": widest, "log_det": 0.0, "growth": 1.0, "variance": 0.0, "shrink": 1.0},
+            gain=np.zeros(size),
+            work=np.zeros(size),
+            pivots=pivots,
+            turns=np.zeros((size, 3)),
+            pending=Pending(dim, used=defers and dim >= PENDING_FROM_DIM and name == "auto" and not factored),
+            spare=np.zeros((size * (draws and forced), size)),
+            matrix=matrix,
+        )
+
+    def check(self) -> None:
+        require(np.isin(self.factored, (0, 1)), "factored")
+        require(np.isin(self.unsafe, (0, 1)), "unsafe")
+        require(self.pivots > 0, "pivots")
+        require(np.minimum(self.growth, self.trace) > 0, "growth or trace")
+        require((np.diagonal(self.matrix, axis1=-2, axis2=-1) > 0).all(axis=-1) | (self.unsafe == 1), "matrix")
+
+    @compiled
+    def is_safe(self, squares: float, rows: float, widening: float) -> bool:
+        """Whether V⁻¹ would stay accurate through rows of this total squared norm, and with its diagonal widened."""
+        size = (self.trace + squares) * widening
+        if (size * self.widest) ** 2 * (rows + 1.0) > _RISK_LIMIT**2:
+            self.measure()
+        return (size * self.widest) ** 2 * (rows + 1.0) <= _RISK_LIMIT**2
+
+    @outlined
+    def measure(self) -> None:
+        self.widest = 0.0
+        for j in range(self.dim):
+            self.widest = max(self.widest, self.matrix[j, j])
+
+    @inlined
+    def must_factor(self, squares: float, rows: float, widening: float) -> bool:
+        if self.factored or self.unsafe or self.is_safe(squares, rows, widening):
+            return False
+        self.unsafe = self.forced
+        return not self.forced
+
+    @outlined
+    def factor(self) -> None:
+        """Move from V⁻¹ to the factors, for good. Each solution must then be `rotate`d."""
+        self.pending.settle(self.matrix)
+        factor_inverse(self.matrix, self.pivots, self.work)
+        self.factored = 1
+
+    @inlined
+    def rotate(self, solution: Array, rotated: Array) -> None:
+        multiply(self.matrix, solution, rotated)
+
+    @compiled
+    def add(self, row: Array, squares: float, sign: float) -> None:
+        """V += sign · row rowᵀ, where `squares` is the row's squared norm. Each solution must then `follow`."""
+        if self.factored:
+            copy(self.work, row)
+            variance = update_factors(self.matrix, self.pivots, self.work, sign, self.turns)
+        elif self.pending.rows.size and sign > 0.0:
+            variance = self.pending.update(self.matrix, row, self.gain)
+        else:
+            if self.pending.count:
+                self.pending.settle(self.matrix)
+            variance = update_inverse(self.matrix, row, sign, self.gain)
+        self.record(variance, squares, sign)
+
+    @inlined
+    def record(self, variance: float, squares: float, sign: float) -> None:
+        """The rest of `add`, once the matrix has changed and `gain` holds the w of `update_inverse`."""
+        growth = 1.0 + sign * variance
+        self.variance, self.shrink = variance, 1.0 / math.sqrt(growth)
+        if not self.factored:
+            rescale(self.gain, sign * self.shrink, self.gain)
+        self.trace += sign * squares
+        self.growth *= growth
+        if not 1.0 / _LARGEST_GROWTH < self.growth < _LARGEST_GROWTH:
+            self.log_det += math.log(self.growth)
+            self.growth = 1.0
+
+    @compiled
+    def follow(self, solution: Array, rotated: Array, row: Array, target: float) -> float:
+        """Refit to the row just added. Returns its error: the root of what the least sum of squares gains."""
+        if self.factored:
+            residual = follow_turns(self.turns, rotated, target)
+            copy(solution, rotated)
+            solve_upper(self.matrix, solution)
+        else:
+            residual = target - dot(row, solution)
+            combine(solution, residual, self.gain, solution)
+        return self.shrink * residual
+
+    @outlined
+    def discount(self, factor: float) -> None:
+        """V *= factor, which leaves solutions as they are."""
+        if self.factored:
+            for j in range(self.dim):
+                self.pivots[j] *= factor
+        else:
+            self.pending.settle(self.matrix)
+            rescale_rows(self.matrix[: self.dim], 1.0 / factor)
+            self.widest /= 1.0 if self.unsafe else factor
+        self.trace *= factor
+        self.log_det += self.dim * math.log(factor)
+
+    @inlined
+    def information(self) -> float:
+        """log(det V / det Λ)."""
+        return max(self.log_det + math.log(self.growth), 0.0)
+
+    @compiled
+    def solve(self, vector: Array, out: Array) -> None:
+        """out = V⁻¹ vector, where `out` is another array."""
+        if self.factored:
+            copy(out, vector)
+            solve_lower(self.matrix, out)
+            divide(out, self.pivots)
+            solve_upper(self.matrix, out)
+        elif self.pending.rows.size:
+            self.pending.multiply(self.matrix, vector, out)
+        else:
+            multiply_symmetric(self.matrix, vector, out)
+
+    @compiled
+    def variance_of(self, x: Array) -> float:
+        work = self.work
+        if not self.factored:
+            self.solve(x, work)
+            return max(dot(x, work), 0.0)
+        copy(work, x)
+        solve_lower(self.matrix, work)
+        total = 0.0
+        for j in range(self.dim):
+            total += work[j] * (work[j] / self.pivots[j])
+        return total
+
+    @inlined
+    def variances_of(self, panel: Array, out: Array) -> None:
+        """For each column of a panel, which it uses up."""
+        if self.factored:
+            inverse_forms(self.matrix, self.pivots, panel, out)
+        else:
+            symmetric_forms(self.matrix, self.pending.rows[: self.pending.count], panel, out)
+
+    @compiled
+    def colour(self, white: Array) -> None:
+        """Multiply by a root of V⁻¹, so that covariance I becomes V⁻¹."""
+        unit, pivots = self.matrix, self.pivots
+        if not self.factored:
+            if len(self.spare) == 0:
+                raise ValueError("to draw from the fit, an exploration must set needs_factors = True")
+            self._factor_into(self.spare)
+            unit, pivots = self.spare, self.gain
+        zero = simd.splat(0.0, 4)
+        for j in range(0, white.size, 4):
+            simd.store(white, j, simd.divide(simd.load(zero, white, j), simd.sqrt(simd.load(zero, pivots, j))))
+        solve_upper(unit, white)
+
+    @outlined
+    def write_inverse(self, out: Array) -> None:
+        for j in range(len(out)):
+            if self.factored or self.pending.count:
+                clear(self.work)
+                self.work[j] = 1.0
+                self.solve(self.work, out[j])
+            else:
+                copy(out[j], self.matrix[j])
+
+    @outlined
+    def write_root(self, out: Array) -> None:
+        """The upper triangular R with V = RᵀR."""
+        unit, pivots = self.matrix, self.pivots
+        if not self.factored:
+            self._factor_into(out)
+            unit, pivots = out, self.gain
+        for j in range(len(out)):
+            rescale(out[j], math.sqrt(pivots[j]), unit[j])
+
+    @outlined
+    def _factor_into(self, unit: Array) -> None:
+        """The pivots go to `gain`."""
+        self.write_inverse(unit)
+        factor_inverse(unit, self.gain, self.work)

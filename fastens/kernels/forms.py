@@ -1,0 +1,91 @@
+"""Products and quadratic forms of 16 vectors at once. A panel holds them side by side, one in each column."""
+
+from typing import Any
+
+from fastens._runtime import Array, inlined, outlined
+from fastens.kernels import simd
+
+PANEL = 16
+
+
+@inlined
+def put_column(panel: Array, column: int, vector: Array) -> None:
+    for j in range(vector.size):
+        panel[j, column] = vector[j]
+
+
+@inlined
+def _lanes(panel: Array, row: int) -> Any:
+    return simd.load(simd.splat(0.0, PANEL), panel, (row, 0))
+
+
+@inlined
+def _add_four(sums: Any, weights: tuple[float, float, float, float], lanes: Any) -> Any:
+    a, b = simd.multiply_add(weights[0], lanes, sums[0]), simd.multiply_add(weights[1], lanes, sums[1])
+    return a, b, simd.multiply_add(weights[2], lanes, sums[2]), simd.multiply_add(weights[3], lanes, sums[3])
+
+
+@inlined
+def _down(matrix: Array, i: int, k: int) -> tuple[float, float, float, float]:
+    a, b = simd.item(matrix, (i, k)), simd.item(matrix, (i + 1, k))
+    return a, b, simd.item(matrix, (i + 2, k)), simd.item(matrix, (i + 3, k))
+
+
+@inlined
+def _across(matrix: Array, k: int, i: int) -> tuple[float, float, float, float]:
+    a, b = simd.item(matrix, (k, i)), simd.item(matrix, (k, i + 1))
+    return a, b, simd.item(matrix, (k, i + 2)), simd.item(matrix, (k, i + 3))
+
+
+@outlined
+def symmetric_forms(matrix: Array, downdates: Array, panel: Array, out: Array) -> None:
+    """xᵀ(matrix − DᵀD)x for each column x, reading a padded symmetric matrix up to its diagonal blocks of 4 × 4."""
+    total = zero = simd.splat(0.0, PANEL)
+    for i in range(0, len(matrix), 4):
+        sums = zero, zero, zero, zero
+        for k in range(i):
+            sums = _add_four(sums, _down(matrix, i, k), _lanes(panel, k))
+        a, b, c, d = sums
+        sums = simd.add(a, a), simd.add(b, b), simd.add(c, c), simd.add(d, d)
+        for k in range(i, i + 4):
+            sums = _add_four(sums, _down(matrix, i, k), _lanes(panel, k))
+        total = simd.multiply_add(sums[1], _lanes(panel, i + 1), simd.multiply_add(sums[0], _lanes(panel, i), total))
+        total = simd.multiply_add(
+            sums[3], _lanes(panel, i + 3), simd.multiply_add(sums[2], _lanes(panel, i + 2), total)
+        )
+    for row in range(len(downdates)):
+        overlap = zero
+        for k in range(len(matrix)):
+            overlap = simd.multiply_add(simd.item(downdates, (row, k)), _lanes(panel, k), overlap)
+        total = simd.multiply_add(simd.multiply(-1.0, overlap), overlap, total)
+    simd.store(out, 0, simd.maximum(total, 0.0))
+
+
+@outlined
+def inverse_forms(unit: Array, pivots: Array, panel: Array, out: Array) -> None:
+    """xᵀ(UᵀDU)⁻¹x for each column x, which it uses up."""
+    total = zero = simd.splat(0.0, PANEL)
+    for i in range(0, len(unit), 4):
+        sums = zero, zero, zero, zero
+        for k in range(i):
+            sums = _add_four(sums, _across(unit, k, i), _lanes(panel, k))
+        for k in range(i, i + 4):
+            solved = simd.multiply_add(-1.0, sums[k - i], _lanes(panel, k))
+            simd.store(panel, (k, 0), solved)
+            sums = _add_four(sums, _across(unit, k, i), solved)
+            total = simd.multiply_add(simd.multiply(1.0 / pivots[k], solved), solved, total)
+    simd.store(out, 0, total)
+
+
+@outlined
+def panel_products(rows: Array, count: int, length: int, panel: Array, out: Array) -> None:
+    """out[:count] = rows[:count, :length] @ panel[:length]. Both have room for `count` rounded up to four."""
+    zero = simd.splat(0.0, PANEL)
+    for i in range(0, count, 4):
+        sums = zero, zero, zero, zero
+        for k in range(length):
+            sums = _add_four(sums, _down(rows, i, k), _lanes(panel, k))
+        simd.store(out, (i, 0), sums[0])
+        simd.store(out, (i + 1, 0), sums[1])
+        simd.store(out, (i + 2, 0), sums[2])
+        simd.store(out, (i + 3, 0), sums[3])

@@ -1,0 +1,213 @@
+"""The player that has a learner for each arm."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastens._runtime import LIMIT, Array, compiled, inlined, outlined, overwrite, shared
+from fastens.actions import CHUNK, Chooser, Search
+from fastens.features import Context
+from fastens.fits import mean_and_slope
+from fastens.kernels import random, simd
+from fastens.kernels.forms import PANEL
+from fastens.kernels.products import copy_row, dot, row_dot, score_rows
+from fastens.policies._ballot import Ballot
+from fastens.policies._learner import Learner
+from fastens.policies._player import Player
+from fastens.policies._scale import Scale
+from fastens.policies._stack import LANES, Stack
+from fastens.policies._tuner import Tuner
+
+
+class ArmPlayer(Player):
+    """A round draws one member and sign for all arms, or where there are no members a deviation for each."""
+
+    saved: ClassVar = dict.fromkeys(("stream", "tuner", "stack"), ())
+
+    stack: Stack
+    luck: float
+    deviation: Array
+    indices: Array
+    places: Array
+
+    def __init__(self, stack: Stack, scale: Scale, tuner: Tuner, epsilon: float) -> None:
+        fit, lists = stack.blank.fit, dict.fromkeys(("indices", "places"), np.zeros(CHUNK, np.int64))
+        super().__init__(fit, scale, tuner, epsilon, stack=shared(stack), luck=0.0, deviation=0 * fit.theta, **lists)
+
+    def copy(self) -> "ArmPlayer":
+        twin = super().copy()
+        twin.stack = self.stack.with_room(self.stack.count)
+        return twin
+
+    def resume(self) -> None:
+        self.stack.refresh_all()
+
+    def new_ballot(self) -> Any:
+        return ArmBallot(self.stack.blank)
+
+    @inlined
+    def count(self) -> int:
+        return self.stack.count
+
+    @inlined
+    def at(self, arm: int) -> Learner:
+        return self.stack.at(arm)
+
+    @inlined
+    def steps(self) -> int:
+        return self.stack.steps
+
+    @inlined
+    def centre(self) -> float:
+        return self.stack.centre()
+
+    @inlined
+    def objective(self) -> float:
+        return self.stack.pooled_squares()
+
+    @inlined
+    def refresh(self) -> None:
+        self.stack.refresh_all()
+        self.version += 1
+
+    @compiled
+    def append_arm(self, count: int) -> None:
+        self.stack.append(count, self.tuner.evidence.matrix)
+
+    @inlined
+    def settle(self) -> int:
+        """Learners of arms keep no rows waiting."""
+        return 0
+
+    @inlined
+    def _start_learners(self) -> None:
+        self.stack.key, self.stack.born = random.next_key(self.stream), 0
+        for arm in range(self.stack.count):
+            self.stack.start_arm(arm)
+
+    @inlined
+    def _assign_learners(self, other: Any) -> None:
+        self.stack.assign(other.stack)
+        self.version += 1
+
+    @inlined
+    def _learn(self, x: Array, arm: int, reward: float, weight: float) -> None:
+        self.stack.learn(x, arm, reward, weight)
+
+    @inlined
+    def _begin_round(self) -> int:
+        key = self.begin_choice()
+        if not self.was_uniform:
+            self.luck = random.uniform(self.stream)
+            self.scale.begin_round(self.stack)
+        return key
+
+    @compiled
+    def _score(self, x: Array, start: int, stop: int) -> None:
+        """This round's `scores` of some arms."""
+        stack, zero = self.stack, simd.splat(0.0, LANES)
+        scores, count, first = stack.scores, len(stack.members), start & -LANES
+        if self.was_uniform:
+            for arm in range(start, stop):
+                scores[arm] = 0.0
+            return
+        stack.assess(x, first, stop, self.scale)
+        sign = 1.0
+        if count:
+            number = int(self.luck * (stack.blank.exploration.signs * count))
+            sign = 1.0 - 2.0 * (number >= count)
+            number -= count * (number >= count)
+            stack.refresh_member(number)
+            score_rows(stack.members[number], start, stop, x, scores[start:])
+        for arm in range(start, start if count else stop):
+            learner = stack.at(arm)
+            scores[arm] = learner.exploration._arm_bonus(learner.fit, x, self.luck, self.stream, self.deviation)
+        for arm in range(first, stop, LANES):
+            scales = simd.multiply(sign, simd.load(zero, stack.scales, arm))
+            bonuses, means = simd.load(zero, scores, arm), simd.load(zero, stack.means, arm)
+            simd.store(scores, arm, simd.multiply_add(scales, bonuses, means))
+
+    @compiled
+    def choose(self, x: Array) -> int:
+        """The choice of `ask_in` when every arm is allowed, without a search."""
+        key, count, scores = self._begin_round(), self.stack.count, self.stack.scores
+        self._score(x, 0, count)
+        best, top = 0, -math.inf
+        for first in range(0, count, LANES):
+            if simd.lanes_at_least(simd.load(simd.splat(0.0, LANES), scores, first), top):
+                for arm in range(first, min(first + LANES, count)):
+                    if scores[arm] > top or (scores[arm] == top and random.mix(key, arm) < random.mix(key, best)):
+                        best, top = arm, scores[arm]
+        return best
+
+    @inlined
+    def ask(self, chooser: Chooser, number: int) -> None:
+        """`chooser` shows a context, and takes the arm as its index."""
+        chooser.index = self.choose(chooser.chosen)
+
+    @compiled
+    def try_select(self, context: Array) -> int:
+        """−1, with nothing changed, if a number is out of range."""
+        return self.choose(self.row) if self.load(context, LIMIT) else -1
+
+    @compiled
+    def ask_in(self, context: Context, search: Search) -> None:
+        search.begin(self._begin_round())
+        x, count, scores = context.values, self.stack.count, self.stack.scores
+        if search.has_candidates():
+            for start in range(0, search.span(), CHUNK):
+                for i in range(search.gather(start, self.indices, self.places)):
+                    arm = self.indices[i]
+                    self._score(x, arm, arm + 1)
+                    search.offer(scores[arm], arm)
+            return
+        self._score(x, 0, count)
+        for first in range(0, count, LANES):
+            if simd.lanes_at_least(simd.load(simd.splat(0.0, LANES), scores, first), search.floor()):
+                for arm in range(first, min(first + LANES, count)):
+                    if search.allows(arm):
+                        search.offer(scores[arm], arm)
+
+    @outlined
+    def evaluate(self, contexts: Array, widths: bool, out: Array) -> None:
+        """Each arm's mean reward, or width, for each context."""
+        stack, centre, row = self.stack, self.stack.centre(), self.row
+        for i in range(len(contexts)):
+            copy_row(row, contexts, i)
+            for arm in range(stack.count):
+                if widths:
+                    out[i, arm] = math.sqrt(stack.at(arm).fit.variance(row))
+                    continue
+                score = centre + (dot(row, stack.thetas[arm]) - centre * dot(row, stack.baselines[arm]))
+                out[i, arm] = mean_and_slope(stack.blank.fit.link, stack.origin + score)[0]
+
+
+class ArmBallot(Ballot):
+    @inlined
+    def open(self, player: ArmPlayer, search: Search, context: Context) -> int:
+        player.scale.begin_round(player.stack)
+        if not search.has_candidates():
+            player.stack.assess(context.values, 0, player.stack.count, player.scale)
+        return len(player.stack.members) if self.spare.exploration._is_random() else 1
+
+    @compiled
+    def tabulate(
+        self, player: ArmPlayer, search: Search, context: Context, count: int, voters: int, is_repeat: bool
+    ) -> None:
+        stack, x, spare, first = player.stack, context.values, self.spare, self.panel_number * PANEL
+        for i in range(0 if is_repeat else count):
+            arm = self.indices[i]
+            if search.has_candidates():
+                stack.assess(x, arm & -LANES, arm + 1, player.scale)
+            self.means[i], self.scales[i] = stack.means[arm], stack.scales[arm]
+        for lane in range(voters if len(stack.members) else 0):
+            stack.refresh_member(first + lane)
+            for i in range(count):
+                self.bonuses[i, lane] = row_dot(stack.members[first + lane], self.indices[i], x)
+        for i in range(0 if len(stack.members) else count):
+            overwrite(spare, stack.at(self.indices[i]))
+            random.seed(self.stream, self.key, self.panel_number, self.indices[i])
+            for lane in range(voters):
+                luck = (random.mix(self.key, first + lane) & (2**53 - 1)) * 2.0**-53
+                self.bonuses[i, lane] = spare.exploration._arm_bonus(spare.fit, x, luck, self.stream, player.deviation)

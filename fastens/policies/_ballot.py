@@ -1,0 +1,209 @@
+"""The chance of each choice, as its share of the votes of equally likely draws. Ties split a vote evenly."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastens._runtime import Array, State, compiled, inlined, outlined
+from fastens.actions import CHUNK, Search
+from fastens.kernels import random, simd
+from fastens.kernels.forms import PANEL
+from fastens.policies._learner import Learner
+
+DRAWS_FOR_ALL, DRAWS_FOR_ONE = 4096, 1024
+"""Where draws are infinitely many: for the chances of all actions, and for that of a choice that was made."""
+_SLOTS = 16  # of a slate, in one pass
+
+
+class Ballot(State):
+    """Voters come in panels of 16. A subclass says what each adds to an action's mean, in units of its scale."""
+
+    spare: Learner  # votes are drawn from a copy, so that counting them changes nothing
+    stream: Array
+    key: int
+    is_exact: int
+    signs: int
+    panel_number: int
+    indices: Array
+    places: Array
+    means: Array
+    scales: Array
+    bonuses: Array
+    marks: Array  # for each sign and slot: the score of its action, and how many actions pass it, and reach it
+    above: Array
+    level: Array
+
+    def __init__(self, learner: Learner, **fields: Any) -> None:
+        super().__init__(
+            **dict.fromkeys(("key", "is_exact", "signs", "panel_number"), 0),
+            **dict.fromkeys(("indices", "places"), np.zeros(CHUNK, np.int64)),
+            **dict.fromkeys(("means", "scales"), np.zeros(CHUNK)),
+            **dict.fromkeys(("marks", "above", "level"), np.zeros((2, _SLOTS, PANEL))),
+            stream=random.new_stream(),
+            bonuses=np.zeros((CHUNK, PANEL)),
+            spare=learner,
+            **fields,
+        )
+
+    def open(self, player: Any, search: Search, context: Any) -> int:
+        """Get ready for a request. Returns the number of voters if that is finite, and otherwise 0."""
+        raise NotImplementedError
+
+    def tabulate(self, player: Any, search: Search, context: Any, count: int, voters: int, is_repeat: bool) -> None:
+        """Fill `means`, `scales` and `bonuses` for the first `count` of `indices`, which may be those of last time."""
+        raise NotImplementedError
+
+    @inlined
+    def call_panel(self, player: Any, search: Search, context: Any, voters: int) -> None:
+        """Get ready for the panel `panel_number`."""
+
+    @inlined
+    def count_leaders(self, search: Search, voters: int, slate: Array, out: Array) -> bool:
+        """Count a panel's votes by a quicker way, if there is one: for a slate or, if that is empty, for all."""
+        return False
+
+    @inlined
+    def _open(self, player: Any, search: Search, context: Any, number: int, draws: int) -> int:
+        self.key = random.mix(player.stream[0] ^ player.stream[3], number)
+        voters = self.open(player, search, context)
+        self.is_exact, self.signs = voters > 0, self.spare.exploration.signs if self.spare.exploration.members else 1
+        return voters or draws
+
+    @inlined
+    def _scores(self, place: int, sign: int) -> Any:
+        bonuses = simd.load(simd.splat(0.0, PANEL), self.bonuses, (place, 0))
+        return simd.multiply_add((1.0 - 2.0 * sign) * self.scales[place], bonuses, self.means[place])
+
+    @compiled
+    def _gather(self, player: Any, search: Search, context: Any, start: int, voters: int, is_repeat: bool) -> int:
+        count = search.gather(start, self.indices, self.places)
+        self.tabulate(player, search, context, count, voters, is_repeat and search.span() <= CHUNK)
+        return count
+
+    @outlined
+    def count_all(self, player: Any, search: Search, context: Any, number: int, out: Array) -> None:
+        """The chance that each action is chosen, at its place in `out`."""
+        total = self._open(player, search, context, number, DRAWS_FOR_ALL)
+        for place in range(out.size):
+            out[place] = 0.0
+        for first_voter in range(0, total, PANEL):
+            self.panel_number, voters = first_voter // PANEL, min(total - first_voter, PANEL)
+            self.call_panel(player, search, context, voters)
+            if not self.count_leaders(search, voters, self.indices[:0], out):
+                self._count_winners(player, search, context, voters, out)
+        share, floor = (1.0 - player.epsilon) / (total * self.signs), player.epsilon / max(search.count_allowed(), 1)
+        for start in range(0, search.span(), CHUNK):
+            for i in range(search.gather(start, self.indices, self.places)):
+                out[self.places[i]] = share * out[self.places[i]] + floor
+
+    @compiled
+    def _count_winners(self, player: Any, search: Search, context: Any, voters: int, out: Array) -> None:
+        tops, ties, zero, count = self.marks, self.level, simd.splat(0.0, PANEL), 0
+        for sign in range(self.signs):
+            simd.store(tops, (sign, 0, 0), simd.splat(-math.inf, PANEL))
+            simd.store(ties, (sign, 0, 0), zero)
+        for start in range(0, search.span(), CHUNK):
+            count = self._gather(player, search, context, start, voters, self.panel_number > 0)
+            for sign in range(self.signs):
+                top, tied = simd.load(zero, tops, (sign, 0, 0)), simd.load(zero, ties, (sign, 0, 0))
+                for i in range(count):
+                    scores = self._scores(i, sign)
+                    tied = simd.add(
+                        _where_at_least(top, scores, tied), _where_at_least(scores, top, simd.add(zero, 1.0))
+                    )
+                    top = simd.maximum(scores, top)
+                simd.store(tops, (sign, 0, 0), top)
+                simd.store(ties, (sign, 0, 0), tied)
+        for sign in range(self.signs):
+            for lane in range(PANEL):
+                ties[sign, 0, lane] = 1.0 / max(ties[sign, 0, lane], 1.0) if lane < voters else 0.0
+        for start in range(0, search.span(), CHUNK):
+            if search.span() > CHUNK:
+                count = self._gather(player, search, context, start, voters, False)
+            for sign in range(self.signs):
+                top, shares = simd.load(zero, tops, (sign, 0, 0)), simd.load(zero, ties, (sign, 0, 0))
+                for i in range(count):
+                    out[self.places[i]] += simd.total(_where_at_least(self._scores(i, sign), top, shares))
+
+    @outlined
+    def count_slate(
+        self, player: Any, search: Search, context: Any, number: int, slate: Array, was_uniform: bool, out: Array
+    ) -> None:
+        """The chance that each slot holds the action that it does. Among sampled votes, one is that of the slate."""
+        total, filled = self._open(player, search, context, number, DRAWS_FOR_ONE - (not was_uniform)), 0
+        for slot in range(slate.size):
+            filled += slate[slot] >= 0
+            out[slot] = 0.0 if slate[slot] >= 0 else 1.0
+        for first_voter in range(0, total if filled else 0, PANEL):
+            self.panel_number, voters = first_voter // PANEL, min(total - first_voter, PANEL)
+            self.call_panel(player, search, context, voters)
+            own_vote = self.panel_number == 0 and not (self.is_exact or was_uniform)
+            if own_vote or not self.count_leaders(search, voters, slate[:filled], out):
+                for first in range(0, filled, _SLOTS):
+                    slots = min(filled - first, _SLOTS)
+                    self._rank_slots(player, search, context, voters, slate[first : first + slots], first > 0)
+                    self._add_votes(first, slots, voters, own_vote, out)
+        share = (1.0 - player.epsilon) / (total * self.signs if self.is_exact else DRAWS_FOR_ONE)
+        floor = player.epsilon / max(search.count_allowed(), 1)
+        for slot in range(filled):
+            # Votes add terms in another order than the search, and so may settle a near tie against the slate.
+            out[slot] = share * (out[slot] if out[slot] > 0.0 or was_uniform else 1.0) + floor
+
+    @compiled
+    def _rank_slots(
+        self, player: Any, search: Search, context: Any, voters: int, slate: Array, is_repeat: bool
+    ) -> None:
+        marks, above, level, zero = self.marks, self.above, self.level, simd.splat(0.0, PANEL)
+        is_whole = search.span() <= CHUNK  # then the slate's rows are among those that stay tabulated
+        count = slate.size
+        if is_whole:
+            count = self._gather(player, search, context, 0, voters, is_repeat or self.panel_number > 0)
+        else:
+            for slot in range(slate.size):
+                self.indices[slot] = slate[slot]
+            self.tabulate(player, search, context, slate.size, voters, False)
+        for slot in range(slate.size):
+            place = 0
+            while self.indices[place] != slate[slot]:
+                place += 1
+            for sign in range(self.signs):
+                simd.store(marks, (sign, slot, 0), self._scores(place, sign))
+                simd.store(above, (sign, slot, 0), zero)
+                simd.store(level, (sign, slot, 0), zero)
+        for start in range(0, search.span(), CHUNK):
+            if not is_whole:
+                count = self._gather(player, search, context, start, voters, False)
+            for sign in range(self.signs):
+                self._compare(count, sign, slate.size)
+
+    @inlined
+    def _compare(self, count: int, sign: int, slots: int) -> None:
+        marks, above, level = self.marks[sign], self.above[sign], self.level[sign]
+        one, lowest = simd.splat(1.0, PANEL), simd.splat(math.inf, PANEL)
+        for slot in range(slots):
+            lowest = simd.minimum(simd.load(one, marks, (slot, 0)), lowest)
+        for i in range(count):
+            scores = self._scores(i, sign)
+            if simd.lanes_at_least(simd.multiply_add(-1.0, lowest, scores), 0.0):
+                for slot in range(slots):
+                    mark = simd.load(one, marks, (slot, 0))
+                    passes, reaches = simd.where_above(scores, mark, one), _where_at_least(scores, mark, one)
+                    simd.store(above, (slot, 0), simd.add(simd.load(one, above, (slot, 0)), passes))
+                    simd.store(level, (slot, 0), simd.add(simd.load(one, level, (slot, 0)), reaches))
+
+    @inlined
+    def _add_votes(self, first: int, slots: int, voters: int, own_vote: bool, out: Array) -> None:
+        above, level = self.above, self.level
+        for slot in range(slots):
+            for sign in range(self.signs):
+                for lane in range(voters):
+                    if above[sign, slot, lane] <= first + slot < level[sign, slot, lane]:
+                        out[first + slot] += 1.0 / (level[sign, slot, lane] - above[sign, slot, lane])
+            if own_vote:  # actions that tie under one random draw are equal, and tie under all
+                out[first + slot] += 1.0 / max(level[0, slot, 0] - above[0, slot, 0], 1.0)
+
+
+@inlined
+def _where_at_least(a: Any, b: Any, values: Any) -> Any:
+    return simd.multiply_add(-1.0, simd.where_above(b, a, values), values)

@@ -1,0 +1,354 @@
+"""What `Policy` and `PerArm` share: a player behind a lock, checked input, batches, merging, and copies."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastens._runtime import (
+    ANY_VECTOR,
+    C_MATRIX,
+    INTEGER,
+    REAL,
+    Array,
+    check,
+    entry,
+    new_lock,
+    require_sound,
+    restore,
+    saved_arrays,
+)
+from fastens.actions import Request, serve, visit
+from fastens.features import Coding, coding_from_header, coding_to_header
+from fastens.fits import BLOCK, LINKS, REWARD_RANGES, Block, Statistics, totals_of
+from fastens.policies._merging import merge_into, totals_from
+from fastens.policies._player import FAR_OFF, UNSAFE, Player
+from fastens.policies._server import Server
+from fastens.storage import FORMAT_VERSION, Destination, Packer, pack, unpack, upgrade, write_archive
+
+NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
+NO_ROWS, _NO_CHANCES = np.zeros((0, 0)), np.zeros(0)
+_CHANCES = C_MATRIX.copy(readonly=False)
+_WORK_AT_ONCE = 2**26  # multiply-adds between two chances to answer Ctrl-C
+_WARNINGS = {
+    UNSAFE: 'Sherman–Morrison has left its safe range and may be inaccurate; solver="auto" or "cholesky" avoids this',
+    FAR_OFF: 'the default regularization is far too strong for these rows and rewards; try regularization="auto"',
+}
+_TRANSIENT = dict.fromkeys(("_player", "_server", "_quick_select", "_quick_update", "_catalogue"))
+
+
+def warn_of(alerts: int, stacklevel: int = 3) -> None:
+    for alert, message in _WARNINGS.items():
+        if alerts & alert:
+            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
+
+
+class BasePolicy:
+    """Construction compiles nothing: the player is built, and the quick calls are bound, on first use."""
+
+    dim: int
+    _kind: ClassVar[str]
+    _names: check.Names = None  # of the columns of a row of length `dim`
+    _context_names: check.Names = None
+    _action_names: check.Names = None  # of actions that a context makes longer
+    _coding: Coding | None = None
+    _warned = 0
+    _key: int
+    _lock: Any
+    _player: Any
+    _server: Any
+    _quick_select: Any
+    _quick_update: Any
+    _catalogue: Any
+
+    def __init__(self, dim: int, key: int) -> None:
+        vars(self).update(_TRANSIENT, dim=dim, _key=key, _lock=new_lock())
+
+    @property
+    def state(self) -> Any:
+        """The policy itself for your own `@njit` code, as docs/backend.md describes. Its calls take no lock."""
+        with self._lock:
+            if self._server is None:
+                self._server = self._new_server(self._playing())
+            return self._server
+
+    @property
+    def coding(self) -> Coding | None:
+        """A reader's `Coding`, or None. Once it is set, frames and dicts go through it, and it is saved too."""
+        return self._coding
+
+    @coding.setter
+    def coding(self, coding: Coding | None) -> None:
+        if coding is not None and not isinstance(coding, Coding):
+            raise TypeError(f"coding must be a reader's coding or None, not {type(coding).__name__}")
+        with self._lock:
+            if coding is not None and (len(coding.names) != self.dim or self._names not in (None, coding.names)):
+                known = f"dim {self.dim}" if self._names is None else f"the features {list(self._names)}"
+                raise ValueError(f"the coding gives the features {list(coding.names)}, but the policy has {known}")
+            vars(self).update(_coding=coding, _names=self._names if coding is None else coding.names, _catalogue=None)
+
+    def statistics(self) -> Statistics:
+        """What the data has added to the fit, without the prior, for `merge`.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> policy = fe.Greedy(2)
+        >>> policy.update([1, 2], 3)
+        >>> policy.statistics().xx.round(6).tolist()
+        [[1.0, 2.0], [2.0, 4.0]]
+        """
+        self._require_linear("statistics")
+        with self._lock:
+            return Statistics(totals_from(self._playing(), self._arm_labels(), self._names))
+
+    def merge(self, statistics: Statistics) -> None:
+        """Learn as if from the rows behind `statistics`. Members get fresh noise of the covariance they would give.
+
+        Parameters
+        ----------
+        statistics
+            From a policy of the same `dim`, `forgetting` and columns. Its prior and its exploration may differ.
+
+        Examples
+        --------
+        >>> import fastens as fe
+        >>> shard, whole = fe.Greedy(2), fe.EnsembleSampling(2)
+        >>> shard.update([[1, 0], [1, 2]], [1, 3])
+        >>> whole.merge(shard.statistics())
+        >>> whole.steps
+        2
+        """
+        self._require_linear("merge")
+        with self._lock:
+            is_per_arm, forgetting = self._kind == "per-arm", self._option("forgetting")
+            totals = totals_of(statistics).matched(self.dim, forgetting, is_per_arm, self._names)
+            positions = [0] if totals.arms is None else [self._position(arm) for arm in totals.arms]
+            taught = self._playing().copy()
+            merge_into(taught, totals, positions)
+            self._learn_as({"_names": totals.columns}, lambda: self._player.assign(taught))
+            self._warn(self._player.alerts)
+
+    def save(self, path: Destination) -> None:
+        """Write the whole state, for `fastens.load` to continue from bit for bit.
+
+        Parameters
+        ----------
+        path
+            A path, which is replaced atomically, or a binary file.
+
+        Examples
+        --------
+        >>> import io, fastens as fe
+        >>> fe.Greedy(2).save(file := io.BytesIO())
+        >>> fe.load(file).dim
+        2
+        """
+        with self._lock:
+            player, header = self._playing(), self._header() | {"key": self._key, "columns": self._names}
+            header |= {"context_columns": self._context_names, "action_columns": self._action_names}
+            header["coding"] = None if self._coding is None else coding_to_header(self._coding)
+            player.settle()
+            try:
+                require_sound(player)
+            except ValueError as error:
+                raise ValueError(f"the policy is not saved, as it could not be loaded: {error}") from None
+            write_archive(path, self._kind, header, dict(saved_arrays(player)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            player, packed = self._player, None
+            if player is not None:
+                extent, packer = entry(player, type(player).settle)(), self._packer()
+                packed = tuple(packer.pack(player, extent) if packer else pack(dict(saved_arrays(player))))
+            return self._settings() | {"_packed": packed, "_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._take_settings(state)
+        attributes = vars(self)
+        version, packed, arrays = (
+            attributes.pop("_version", 1),
+            attributes.pop("_packed", 0),
+            attributes.pop("_arrays", 0),
+        )
+        if version > FORMAT_VERSION:
+            raise ValueError(f"the pickle has format version {version}, from a newer fastens; upgrade to open it")
+        if packed and version == FORMAT_VERSION and (packer := self._packer()):
+            self._player = packer.unpack(*packed)
+        if self._player is None and (packed or arrays):
+            header = {"version": version, "kind": self._kind, "key": self._key} | self._description()
+            self._restore(upgrade(header, unpack(*packed) if packed else arrays)[1])
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT and name != "_lock"}
+
+    def _take_settings(self, settings: Mapping[str, Any]) -> None:
+        vars(self).update(settings, **_TRANSIENT, _lock=new_lock())
+
+    def _twin(self, player: Player | None = None) -> Self:
+        """The same settings around another player, or around none."""
+        twin = object.__new__(type(self))
+        twin._take_settings(self._settings())
+        twin._player = player
+        return twin
+
+    def _load(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
+        self._key = check.integer(header["key"], "key", low=0, high=2**63 - 1)
+        self._names = check.saved_names(header["columns"], self.dim)
+        self._context_names = check.saved_names(header["context_columns"])
+        self._action_names = check.saved_names(header["action_columns"])
+        self.coding = None if header["coding"] is None else coding_from_header(header["coding"])
+        self._restore(arrays)
+        return self
+
+    def _restore(self, arrays: Mapping[str, Array]) -> None:
+        restore(player := self._new_player(), arrays)
+        player.resume()
+        self._player = player
+
+    def _replace_player(self, player: Player, **settings: Any) -> None:
+        vars(self).update(_TRANSIENT | settings, _player=player)
+
+    def _playing(self) -> Any:
+        """The player. The lock must be held."""
+        if self._player is None:
+            player = self._new_player()
+            player.start(self._key, 0)
+            self._player = player
+        return self._player
+
+    def _new_player(self) -> Any:
+        """One that has seen no data and is not yet started."""
+        raise NotImplementedError
+
+    def _new_server(self, player: Any) -> Server:
+        raise NotImplementedError
+
+    def _packer(self) -> Packer | None:
+        return None
+
+    def _description(self) -> dict[str, Any]:
+        """The `dim`, and the `options` with dataclasses as dicts."""
+        raise NotImplementedError
+
+    def _header(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _option(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _cost(self) -> int:
+        """Roughly how many vectors of length d an update touches."""
+        raise NotImplementedError
+
+    def _arm_labels(self) -> tuple[Any, ...] | None:
+        return None
+
+    def _position(self, label: Any) -> int:
+        raise NotImplementedError
+
+    def _require_linear(self, method: str) -> None:
+        if (link := self._option("link")) != "identity":
+            raise ValueError(f'{method} needs link="identity": under {link!r}, no sums stand for the rows')
+
+    def _warn(self, alerts: int) -> None:
+        fresh, self._warned = alerts & ~self._warned, alerts | self._warned
+        warn_of(fresh, 4)
+
+    def _aligned(self, values: Any, name: str, attribute: str, found: dict[str, Any]) -> Any:
+        """With columns in the order that `attribute` holds. Names that are new go to `found`, to keep on success."""
+        if type(values) is np.ndarray:
+            return values
+        if self._coding is not None and attribute == "_names" and _needs_coding(values, self._coding):
+            return self._coding(values)
+        values, names = check.align(values, name, getattr(self, attribute))
+        if names != getattr(self, attribute):
+            found |= {attribute: names, "_catalogue": None}
+        return values
+
+    def _rows(self, x: Any, name: str, found: dict[str, Any]) -> Array:
+        """One row or a batch."""
+        return check.floats(self._aligned(x, name, "_names", found), name, (self.dim,), (None, self.dim))
+
+    def _serve(self, actions: Any, request: Request, contexts: Array, with_chances: bool) -> tuple[Array, Array]:
+        """The slates, and a chance for each slot if that is wanted."""
+        if contexts is NO_ROWS and not with_chances:
+            return serve(actions, request, self._playing()), _NO_CHANCES
+        chances = self._order(request, contexts, request.k * with_chances)
+        return serve(actions, request, self._server), chances
+
+    def _poll(self, actions: Any, count: int, request: Request, contexts: Array) -> Array:
+        """The chance of each of `count` actions, or of each candidate."""
+        chances = self._order(request, contexts, request.width(count))
+        visit(actions, request, self._server)
+        return chances if request.batched else chances[0]
+
+    def _order(self, request: Request, contexts: Array, width: int) -> Array:
+        check.require_memory(8 * request.count * width, "a probability for each request and action")
+        chances = np.zeros((request.count, width))
+        entry(self._server or self.state, Server.take_order, C_MATRIX, _CHANCES)(contexts, chances)
+        return chances
+
+    def _bind_update(self) -> Callable[[Array, int, Any, Any], int]:
+        self._quick_update = entry(self._playing(), Player.try_update, ANY_VECTOR, INTEGER, REAL, REAL)
+        return self._quick_update
+
+    def _outcomes(self, sizes: Callable[[], Array], count: int, reward: Any, weight: Any) -> tuple[Array, Array]:
+        """The rewards and weights of `count` rows, whose largest magnitudes `sizes` gives."""
+        rewards = check.floats(reward, "reward", (count,), *([()] if count == 1 else [])).reshape(-1)
+        least, greatest = REWARD_RANGES[LINKS.index(link := self._option("link"))]
+        if (outside := np.flatnonzero((rewards < least) | (rewards > greatest))).size:
+            wanted = "lie in [0, 1]" if greatest == 1 else "not be negative"
+            raise ValueError(f"reward must {wanted} under link={link!r}, but row {outside[0]} is {rewards[outside[0]]}")
+        if weight is None:
+            return rewards, np.ones(count)
+        weights = np.broadcast_to(check.floats(weight, "weight", (count,), ()), count).copy()
+        if (negative := np.flatnonzero(weights < 0)).size:
+            raise ValueError(f"weight must not be negative, but row {negative[0]} is {weights[negative[0]]}")
+        check.require_finite(np.sqrt(weights) * np.maximum(sizes(), abs(rewards)), "√weight times a row and its reward")
+        return rewards, weights
+
+    def _teach(self, rows: Callable[[slice], Array], columns: Sequence[Array], found: dict[str, Any]) -> int:
+        """Learn from a batch, given its arms, rewards and weights. Returns the alerts."""
+        player, count, block = self._playing(), len(columns[0]), _block(self.dim).copy()
+        step = max(BLOCK, _WORK_AT_ONCE // (self.dim * self._cost()) // BLOCK * BLOCK)
+
+        def teach() -> None:
+            # A long batch goes to a copy, in parts, so that Ctrl-C is answered and leaves the policy as it was.
+            taught = player if count <= step else player.copy()
+            for start in range(0, count, step):
+                part = slice(start, start + step)
+                taught.teach(block, rows(part), *(column[part] for column in columns))
+            if taught is not player:
+                player.assign(taught)
+
+        self._learn_as(found, teach)
+        return player.alerts
+
+    def _learn_as(self, found: dict[str, Any], learn: Callable[[], object]) -> None:
+        """Keep the names of columns if and only if `learn` takes effect, whenever Ctrl-C comes."""
+        before, version = {name: getattr(self, name) for name in found}, self._player.version
+        try:
+            vars(self).update(found)
+            learn()
+        except BaseException:
+            if self._player.version == version:
+                vars(self).update(before)
+            raise
+
+
+_block = functools.lru_cache(maxsize=4)(Block)
+
+
+def _needs_coding(values: Any, coding: Coding) -> bool:
+    if isinstance(values, Mapping) or (isinstance(values, list) and values and isinstance(values[0], Mapping)):
+        return True
+    names = check.column_names(values)
+    # Where the coding only scales, raw columns and features have the same names, and are taken as raw.
+    return names is not None and (set(coding.columns) <= set(names) or set(names) != set(coding.names))
+
+
+def magnitudes(rows: Array) -> Array:
+    return np.maximum(rows.max(axis=1), -rows.min(axis=1))

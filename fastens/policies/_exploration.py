@@ -1,0 +1,99 @@
+"""What a policy adds to its fit: a way to explore. docs/extending.md describes every hook."""
+
+from typing import Any, ClassVar
+
+from fastens._runtime import Array, State, inlined
+from fastens.fits import Fit, Observation
+from fastens.kernels import random
+from fastens.kernels.products import clear, dot, rescale
+
+
+class Exploration(State):
+    """Acts on θ̂ + scale · deviation. A subclass writes `member` if it has `members`, and otherwise `deviate`.
+
+    Parameters
+    ----------
+    members
+        The number of equally likely deviations, or 0 for infinitely many. With members, probabilities are exact.
+    symmetric
+        Whether a member is used with a random sign.
+    **fields
+        Numbers and arrays, which the hooks read and write as attributes, and which are saved with the policy.
+
+    Examples
+    --------
+    >>> from fastens.extend import Exploration, compiled
+    >>> class Posterior(Exploration):
+    ...     needs_factors = True
+    ...
+    ...     @compiled
+    ...     def deviate(self, fit, stream, out):
+    ...         fit.draw(stream, out)
+    """
+
+    needs_factors: ClassVar[bool] = False
+    """Whether it calls `fit.draw`."""
+    _follows_blocks: ClassVar[bool] = False  # whether `observe` copes with a V that holds later rows of a batch
+
+    unsaved = ("members", "signs")
+
+    members: int
+    signs: int
+
+    def __init__(self, *, members: int = 0, symmetric: bool = False, **fields: Any) -> None:
+        if taken := [name for name in fields if hasattr(type(self), name) or name == "signs"]:
+            raise TypeError(f"the field {taken[0]} of {type(self).__name__} would hide an attribute of that name")
+        super().__init__(members=members, signs=1 + symmetric, **fields)
+
+    @inlined
+    def start(self, fit: Fit, stream: Array) -> None:
+        """Draw whatever is random before the first round."""
+
+    @inlined
+    def member(self, fit: Fit, number: int, out: Array) -> None:
+        """Write the deviation of one member to `out`."""
+        clear(out)
+
+    @inlined
+    def deviate(self, fit: Fit, stream: Array, out: Array) -> None:
+        """Write one draw of the deviation to `out`."""
+        variants = self.signs * self.members
+        number = random.below(stream, variants) if variants > 1 else 0
+        is_negative = number >= self.members > 0
+        self.member(fit, number - self.members * is_negative, out)
+        rescale(out, 1.0 - 2.0 * is_negative, out)
+
+    @inlined
+    def observe(self, fit: Fit, seen: Observation, stream: Array) -> None:
+        """Follow the fit, which has just learnt from `seen`."""
+
+    @inlined
+    def discount(self, fit: Fit, factor: float) -> None:
+        """Follow the fit, whose V has just been multiplied by `factor`."""
+
+    @inlined
+    def redraw(self, fit: Fit, root: Array, stream: Array) -> None:
+        """Follow the fit, whose λ has just moved, so that V is now rootᵀ root."""
+
+    @inlined
+    def _reseed(self, stream: Array) -> None:
+        """Take new streams for a run that starts from what another has learnt."""
+
+    @inlined
+    def _after_factoring(self, fit: Fit) -> None:
+        """V is about to become too ill-conditioned for its inverse."""
+
+    @inlined
+    def _settle(self) -> int:
+        """Bring the saved fields up to date. Returns a number that settles their shapes."""
+        return 0
+
+    @inlined
+    def _is_random(self) -> bool:
+        return True
+
+    @inlined
+    def _arm_bonus(self, fit: Fit, x: Array, luck: float, stream: Array, scratch: Array) -> float:
+        """One draw of what is added to the score of x, over the scale."""
+        self.deviate(fit, stream, scratch)
+        return dot(x, scratch)

@@ -1,0 +1,93 @@
+"""What other packages may know of a policy, beyond its public interface."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastens._runtime import Array, check, rows
+from fastens.fits import Fit
+from fastens.policies._ballot import DRAWS_FOR_ALL
+from fastens.policies._options import build_policy
+from fastens.policies._per_arm import PerArm
+from fastens.policies._policy import Policy
+from fastens.policies._scorer import ScoringPlayer
+from fastens.storage import decode_label
+
+
+def describe(policy: Policy | PerArm) -> dict[str, Any]:
+    """Its name, `dim` and options, as JSON can hold them."""
+    return policy._header()
+
+
+def restore_policy(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Policy | PerArm:
+    """From a file of kind "policy" or "per-arm"."""
+    policy = build_policy(header["policy"], header["dim"], header["options"])
+    if header["kind"] == "per-arm":
+        policy = PerArm(policy, [decode_label(label) for label in header["arms"]], center=header["center"])
+    return policy._load(header, arrays)
+
+
+def column_names(policy: Policy | PerArm) -> check.Names:
+    return policy._names
+
+
+def require_playable(policy: Policy, actions: Any) -> None:
+    policy._require_playable(actions)
+
+
+def has_exact_probabilities(policy: Policy | PerArm) -> bool:
+    design = policy._policy if isinstance(policy, PerArm) else policy
+    exploration = design._new_learner(per_arm=isinstance(policy, PerArm)).exploration
+    return exploration.members > 0 or not exploration._is_random()
+
+
+def frozen_copy(policy: Any) -> Any:
+    """A copy that no other thread can change."""
+    with policy._lock:
+        return policy._twin(policy._playing().copy())
+
+
+def fit_of(policy: Policy | PerArm) -> Fit:
+    """A view, whose fields have a leading axis of arms for a `PerArm`."""
+    with policy._lock:
+        player = policy._playing()
+        return (
+            rows(player.stack.learners, slice(player.stack.count)).fit
+            if isinstance(policy, PerArm)
+            else player.learner.fit
+        )
+
+
+def root_of(policy: Policy) -> Array:
+    """The upper triangular R with V = RᵀR."""
+    with policy._lock:
+        return policy._playing().learner.root()
+
+
+def deviations_of(policy: Policy) -> Array:
+    """Each member's deviation, over the scale and without its sign."""
+    player = frozen_copy(policy)._player
+    return _members(player, 1.0, np.zeros_like(player.row))
+
+
+def possible_parameters(policy: Policy) -> Array:
+    """Equally likely values of the next draw of θ: all of them if there are members, and otherwise a sample."""
+    player = (twin := frozen_copy(policy))._player
+    if isinstance(player, ScoringPlayer):
+        raise TypeError(f"{type(policy).__name__} draws no θ")
+    if (exploration := player.learner.exploration).members:
+        scales = (player.radius(), -player.radius())[: exploration.signs]
+        return np.vstack([_members(player, scale, player.learner.fit.theta) for scale in scales])
+    player.stream = player.stream ^ np.uint64(0x5DEECE66D)  # not the draws that `select` is about to make
+    return twin.sample(DRAWS_FOR_ALL)
+
+
+def _members(player: Any, scale: float, centre: Array) -> Array:
+    player.list_members(scale, centre, out := np.zeros((player.learner.exploration.members, centre.size)))
+    return out[:, : player.learner.fit.dim].copy()
+
+
+def draws_parameters(policy: Policy) -> bool:
+    with policy._lock:
+        return not isinstance(policy._playing(), ScoringPlayer)
