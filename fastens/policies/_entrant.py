@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastens._runtime import entry
 from fastens.policies._per_arm import PerArm, warn_of_overrides
 from fastens.policies._policy import Policy
 
@@ -16,6 +17,8 @@ class Entrant:
         warn_of_overrides(policy, "a simulation")
         with policy._lock:
             self._policy: Any = policy._twin(policy._player.copy() if warm_start and policy.steps else None)
+        if (player := self._policy._player) is not None:
+            entry(player, type(player).settle)()  # as pickling does, so that runs are the same on any executor
         self.dim, self.link, self.columns = policy.dim, policy._option("link"), policy._names if warm_start else None
         self.arms = len(policy.arms) if isinstance(policy, PerArm) else None
         self.name = f"PerArm({type(policy._policy).__name__})" if isinstance(policy, PerArm) else type(policy).__name__
