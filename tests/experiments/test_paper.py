@@ -71,6 +71,7 @@ def test_the_line_on_the_printed_radius_reads_the_members(monkeypatch):
     assert not EXPERIMENTS["band"](Lab(0, 10, 2, catalogues=False)).lines[-1].holds
 
 
+@pytest.mark.slow
 def test_the_quick_command(tmp_path, capsys):
     pytest.importorskip("matplotlib")
     folder = tmp_path / "new" / "results"
@@ -78,11 +79,9 @@ def test_the_quick_command(tmp_path, capsys):
     table = capsys.readouterr().out
     assert (folder / "claims.md").read_text(encoding="utf-8") == table
     assert all((folder / f"{name}.png").read_bytes().startswith(b"\x89PNG") for name in EXPERIMENTS)
-    assert status == ("FAILS" in table)
     rows = [row for row in table.splitlines() if row.startswith("|")][2:]
-    # The other lines depend on the tuning of the defaults, or have a margin of only a few standard errors.
-    certain = ("Theorem 5", "Lemma", "Proof", "printed", "Remark 10", "Theorem 17", "m ≤ d/2", "Rounding", "constants")
-    assert [row.endswith("| holds |") for row in rows if any(word in row for word in certain)] == [True] * 12
+    assert [row for row in rows if not row.endswith("| holds |")] == []
+    assert (len(rows), status) == (20, 0)
     shown_to_fail = ["printed initial radius", *(claim for *_, claims in SABOTAGE for claim in claims)]
     assert all(any(claim in row.split("|")[1] for claim in shown_to_fail) for row in rows)
 
