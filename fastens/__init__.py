@@ -5,11 +5,8 @@ from fastens._load import load
 from fastens._version import __version__
 from fastens.actions import Ball, Box, ChangingActions, Ellipsoid, FiniteActions, OracleActions, Polytope, Simplex
 from fastens.environments import DatasetBandit, LinearBandit
-from fastens.experiments._compare import Comparison, compare
-from fastens.experiments._off_policy import estimate_value
-from fastens.experiments._replay import Replay, replay
-from fastens.experiments._sweep import sweep
-from fastens.experiments._sweep_result import Sweep
+from fastens.experiments import Comparison, Replay, compare, estimate_value, replay
+from fastens.experiments.sweep import Sweep, sweep
 from fastens.features import KernelFeatures
 from fastens.fits import Statistics
 from fastens.policies import (

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastens.actions import catalogue_from_contents
-from fastens.experiments._compare import Comparison
+from fastens.experiments import Comparison
 from fastens.features import coding_from_header, kernel_from_contents
 from fastens.fits import statistics_from_contents
 from fastens.policies import restore_policy

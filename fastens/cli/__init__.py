@@ -5,9 +5,11 @@ import importlib
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from fastens._version import __version__
+from fastens.cli.imports import own_places
 from fastens.data.wording import flag_wording
 
 __all__ = ["main"]
@@ -35,13 +37,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack Greek letters
     args = parser.parse_args(argv)
     try:
-        return args.run(args) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            return args.run(args) or 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-        print(f"fastens {args.command}: error: {flag_wording(error) or str(error) or 'out of memory'}", file=sys.stderr)
+        print(f"fastens {args.command}: error: {flag_wording(error) or _one_line(error, args)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print(f"fastens {args.command}: interrupted", file=sys.stderr)
         return 130
+
+
+def _one_line(error: Exception, args: argparse.Namespace) -> str:
+    reason = str(error) or ("out of memory" if isinstance(error, MemoryError) else type(error).__name__)
+    return "; ".join([reason, *own_places(error, getattr(args, "imports", ())), *getattr(error, "__notes__", ())])

@@ -8,13 +8,16 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastens._runtime import csv_text, require_extra, write_atomically
-from fastens.policies import POLICIES, Policy, build_policy
+from fastens.experiments.problems import SAVED, build_player, load_policy
+from fastens.policies import POLICIES
+
+FEEDBACK = ("delay", "batch", "warm_start")
 
 
 def add_policy_flag(parser: argparse.ArgumentParser) -> None:
@@ -26,21 +29,61 @@ def add_policy_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def parse_policies(specs: Sequence[str], dim: int, regularization: float | None = None) -> dict[str, Policy]:
-    policies = {}
+class Entry(NamedTuple):
+    """A `--policy`, as `build_player` takes it."""
+
+    kind: Any
+    options: dict[str, Any]
+
+
+def parse_entries(specs: Sequence[str], own: Mapping[str, Any]) -> dict[str, Entry]:
+    """`own` holds what `--import` brought."""
+    entries = {}
     for spec in specs:
-        if spec in policies:
+        if spec in entries:
             raise ValueError(f"--policy {spec} is given twice")
-        name, _, settings = spec.partition(":")
-        pairs = [setting.partition("=") for setting in re.split(r",(?![^\[{]*[\]}])", settings) if setting]
-        if not all(equals for _, equals, _ in pairs):
-            raise ValueError(f"--policy {spec}: write each option as OPTION=VALUE")
+        if spec.endswith(SAVED):
+            entries[spec] = Entry(load_policy(Path(spec)), {})
+        else:
+            name, _, settings = spec.partition(":")
+            kind = name if name in POLICIES else own.get(name, name.lower())
+            entries[spec] = Entry(kind, parse_options(settings, f"--policy {spec}"))
+    return entries
+
+
+def build_players(
+    entries: Mapping[str, Entry], dim: int, arms: Any = None, defaults: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    players = {}
+    for spec, entry in entries.items():
         try:
-            options = {key.strip(): _value(text) for key, _, text in pairs}
-            policies[spec] = build_policy(name.lower(), dim, options, regularization)
+            players[spec] = build_player(*entry, dim, arms, defaults)
         except (TypeError, ValueError) as error:
             raise ValueError(f"--policy {spec}: {error}") from None
-    return policies
+    return players
+
+
+def parse_policies(specs: Sequence[str], dim: int) -> dict[str, Any]:
+    return build_players(parse_entries(specs, {}), dim)
+
+
+def parse_options(text: str, place: str) -> dict[str, Any]:
+    """From OPTION=VALUE,..."""
+    pairs = [setting.partition("=") for setting in _top_level_parts(text) if setting]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError(f"{place}: write each option as OPTION=VALUE")
+    return {key.strip(): _value(value) for key, _, value in pairs}
+
+
+def _top_level_parts(text: str) -> list[str]:
+    """Split at the commas that are outside all brackets."""
+    parts: list[str] = []
+    for part in text.split(","):
+        if parts and sum(map(parts[-1].count, "[{")) > sum(map(parts[-1].count, "]}")):
+            parts[-1] += f",{part}"
+        else:
+            parts.append(part)
+    return parts
 
 
 def _value(text: str) -> Any:
@@ -54,6 +97,26 @@ def _value(text: str) -> Any:
         except ValueError:
             continue
     return text.strip()
+
+
+def add_link_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--link",
+        choices=["identity", "logistic", "log"],
+        help="logistic for rewards in [0, 1], log for counts; policies use it unless they are given their own",
+    )
+
+
+def add_feedback_flags(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--delay", type=int, metavar="N", help="a reward arrives after N more choices")
+    parser.add_argument("--batch", type=int, metavar="N", help="rewards arrive together, after every N rounds")
+    parser.add_argument(
+        "--warm-start", action="store_const", const=True, help=f"start from what --policy FILE{SAVED} has learnt"
+    )
+
+
+def given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
+    return {flag: value for flag in flags if (value := getattr(args, flag, None)) is not None}
 
 
 def add_worker_flags(parser: argparse.ArgumentParser) -> None:
@@ -86,28 +149,17 @@ def executor_at(address: str | None) -> Iterator[Executor | None]:
 
 def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str | None] = ()) -> None:
     """Refuse, before any work, a flag's file that cannot be written or that would replace another file in use."""
-    taken = {Path(path).resolve() for path in inputs if path}
+    taken = [Path(path).resolve() for path in inputs if path]
     for flag, name in outputs.items():
-        if name is None:
+        if name is None or Path(name).is_fifo() or Path(name).is_char_device():  # those are written through
             continue
         path = Path(name).resolve()
         if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
             raise ValueError(f"{flag} {name}: it must be a file in a folder that exists and can be written to")
-        if path in taken:
+        # On Windows and macOS, names that differ in case are one file.
+        if any(path == other or (path.exists() and other.exists() and path.samefile(other)) for other in taken):
             raise ValueError(f"{flag} {name} would overwrite another file of this command")
-        taken.add(path)
-        if flag == "--plot":
-            formats = require_extra("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
-            if path.suffix[1:].lower() not in formats:
-                raise ValueError(f"--plot {name}: end the name in an image format such as .png, .svg or .pdf")
-
-
-def save_plot(path: str, draw: Callable[[Any], object]) -> None:
-    """Call `draw` with new axes and write the figure. It needs no display."""
-    figure = require_extra("matplotlib.figure", "plot").Figure(figsize=(7, 4.5), layout="constrained")
-    draw(figure.subplots())
-    with write_atomically(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=120)
+        taken.append(path)
 
 
 def save_csv(path: str, frame: Any) -> None:

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from fastens._runtime import check, require_extra, write_atomically
 from fastens.cli import common
-from fastens.experiments.paper import EXPERIMENTS
-from fastens.experiments.paper._lab import Lab
-from fastens.experiments.paper._report import markdown, save_figure
+from fastens.experiments.paper import EXPERIMENTS, Lab, markdown, save_figure
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,16 +12,17 @@ from fastens import data
 from fastens._load import load
 from fastens._runtime import check
 from fastens.cli import common
+from fastens.cli.imports import add_import_flag, own_kinds
 from fastens.cli.reading import add_reading_flags, reading_options
-from fastens.experiments._off_policy import estimate_value
-from fastens.experiments._replay import replay
-from fastens.policies import PerArm, Policy
+from fastens.experiments import estimate_value, replay
+from fastens.experiments.problems import FILE_DEFAULTS, coding_of
+from fastens.policies import PerArm
 from fastens.simulation import format_table
 
 _FLAGS_OF_MODES = {
-    "policy": ("replay", "--train"),
+    **dict.fromkeys(("policy", "link"), ("replay", "--train")),
     "confidence": ("--train", "--load", "--target"),
-    **dict.fromkeys(("runs", "jobs", "floor", "shuffle"), ("replay",)),
+    **dict.fromkeys(("runs", "jobs", "floor", "shuffle", *common.FEEDBACK), ("replay",)),
 }
 
 
@@ -32,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--probability", metavar="COLUMN", help="the logger's chance of that arm (default: uniform)")
     parser.add_argument("--context", nargs="+", action="extend", metavar="COLUMN", help="features (default: the rest)")
     common.add_policy_flag(parser)
+    common.add_link_flag(parser)
+    add_import_flag(parser)
     parser.add_argument("--seed", type=int, help="makes the output repeatable")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     group = parser.add_argument_group("learning policies", "Replay by rejection sampling is the default.")
@@ -39,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--jobs", type=int, help="threads (default: all cores)")
     group.add_argument("--shuffle", action="store_const", const=True, help="give each run the rows in a new order")
     group.add_argument("--floor", type=float, help="raise lower probabilities to this: more rows, but biased")
+    common.add_feedback_flags(group)
     group = parser.add_argument_group("fixed policies", "IPS, self-normalised and doubly robust estimates.")
     fixed = group.add_mutually_exclusive_group()
     fixed.add_argument("--train", type=float, metavar="SHARE", help="train on this first share, evaluate on the rest")
@@ -52,16 +56,18 @@ def run(args: argparse.Namespace) -> None:
     mode = next((f"--{flag}" for flag in ("train", "load", "target") if getattr(args, flag) is not None), "replay")
     for flag, modes in _FLAGS_OF_MODES.items():
         if getattr(args, flag) is not None and mode not in modes:
-            raise ValueError(f"--{flag} goes only with {' or '.join(modes)}, not with {mode}")
+            raise ValueError(f"--{flag.replace('_', '-')} goes only with {' or '.join(modes)}, not with {mode}")
     if mode == "--load" and not args.raw:
         raise ValueError("--load needs --raw, as scaling by this file would change the features that the policy knows")
+    entries = common.parse_entries(args.policy or ["ensemble"], own_kinds(args.imports))
+    coding = coding_of(entry.kind for entry in entries.values())
     columns = {role: getattr(args, role) for role in ("action", "reward", "probability", "context")}
-    log = data.read_log(args.file, **columns, **reading_options(args))
+    log = data.read_log(args.file, **columns, coding=coding, **reading_options(args))
     description = log.description + ("" if args.probability else "; logging taken as uniform")
     seed = check.seed_key(None) % 10**9 if args.seed is None else args.seed
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
-        results = _replayed(args, log, seed) if mode == "replay" else _estimated(args, log, seed)
+        results = (_replayed if mode == "replay" else _estimated)(args, log, seed, entries)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"warning: {message}", file=sys.stderr)
     if mode in _FLAGS_OF_MODES["policy"]:
@@ -72,30 +78,34 @@ def run(args: argparse.Namespace) -> None:
         print(description, format_table(results), sep="\n\n")
 
 
-def _learners(args: argparse.Namespace, log: data.Log, seed: int) -> dict[str, PerArm]:
-    def seeded(policy: Policy) -> Policy:
-        return type(policy)(policy.dim, **policy.options, seed=seed)
-
-    policies = common.parse_policies(args.policy or ["ensemble"], log.contexts.shape[1])
-    return {name: PerArm(seeded(policy), np.unique(log.actions)) for name, policy in policies.items()}
+def _learners(args: argparse.Namespace, log: data.Log, seed: int, entries: dict[str, common.Entry]) -> dict[str, Any]:
+    defaults = FILE_DEFAULTS | common.given(args, "link") | {"seed": seed}
+    return common.build_players(entries, log.contexts.shape[1], np.unique(log.actions), defaults)
 
 
-def _replayed(args: argparse.Namespace, log: data.Log, seed: int) -> list[dict[str, Any]]:
+def _replayed(
+    args: argparse.Namespace, log: data.Log, seed: int, entries: dict[str, common.Entry]
+) -> list[dict[str, Any]]:
     options = {"runs": 20 if args.runs is None else args.runs, "seed": seed, "n_jobs": args.jobs, "record": 1}
+    options |= common.given(args, *common.FEEDBACK)
     return [
         replay(policy, log, floor=args.floor, shuffle=bool(args.shuffle), **options).summary() | {"policy": name}
-        for name, policy in _learners(args, log, seed).items()
+        for name, policy in _learners(args, log, seed, entries).items()
     ]
 
 
-def _estimated(args: argparse.Namespace, log: data.Log, seed: int) -> list[dict[str, Any]]:
+def _estimated(
+    args: argparse.Namespace, log: data.Log, seed: int, entries: dict[str, common.Entry]
+) -> list[dict[str, Any]]:
     targets: dict[str, Any]
     if args.train is not None:
         cut = round(check.number(args.train, "--train", high=1.0) * len(log.actions))
         if not 0 < cut < len(log.actions):
             raise ValueError(f"--train {args.train} must leave rows both to train on and to evaluate on")
-        targets = _learners(args, log, seed)
-        for policy in targets.values():
+        targets = _learners(args, log, seed, entries)
+        for name, policy in targets.items():
+            if not isinstance(policy, PerArm):
+                raise ValueError(f"--policy {name}: a plain Python policy gives no probabilities, which --train needs")
             policy.update(log.contexts[:cut], log.actions[:cut], log.rewards[:cut])
         fields = ("contexts", "actions", "rewards", *(["probabilities"] if args.probability else []))
         log = dataclasses.replace(log, **{field: getattr(log, field)[cut:] for field in fields})

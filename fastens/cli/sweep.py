@@ -1,4 +1,4 @@
-"""Run a grid of policies and environments from a TOML file. The same command resumes it."""
+"""Run a grid of policies and environments from a TOML file. The same command resumes it, or adds what is new."""
 
 import argparse
 import sys
@@ -7,34 +7,32 @@ from pathlib import Path
 
 from fastens._runtime import check, require_extra
 from fastens.cli import common
-from fastens.experiments._sweep import default_folder, run_plan
-from fastens.experiments._sweep_result import Rows, varying
-from fastens.experiments._sweep_spec import make_plan
-from fastens.experiments._sweep_store import MANIFEST
+from fastens.cli.imports import add_import_flag, own_kinds
+from fastens.cli.plotting import add_plot_flags, plot_options, save_plot
+from fastens.experiments.sweep import MANIFEST, Rows, default_folder, make_plan, run_plan, varying
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("spec", metavar="SPEC.toml", help="the grid; docs/sweeps.md describes it")
     parser.add_argument("--out", metavar="FOLDER", help="where finished pieces are kept (default: SPEC.sweep)")
+    add_import_flag(parser)
     common.add_worker_flags(parser)
     parser.add_argument("--csv", metavar="FILE", help="write a row for each cell and run, at the horizon")
-    parser.add_argument("--plot", metavar="FILE", help="write the curves as an image")
-    parser.add_argument("--against", metavar="OPTION", help="plot the figure at the horizon against this option")
-    parser.add_argument("--metric", choices=["regret", "reward"], help="what to plot (default: regret)")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    plots = add_plot_flags(parser)
+    plots.add_argument("--against", metavar="OPTION", help="plot the figure at the horizon against this option")
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.plot is None and (args.against or args.metric):
-        raise ValueError("--against and --metric need --plot FILE")
-    plan = make_plan(args.spec)
+    drawn = plot_options(args)
+    plan = make_plan(args.spec, own_kinds(args.imports))
     out = Path(args.out or default_folder(args.spec))
-    in_use = [args.spec, out, out / MANIFEST, *(plan.folder / Path(name).expanduser() for name in plan.inputs)]
+    in_use = [args.spec, out, out / MANIFEST, *plan.files, *args.imports]
     common.check_outputs({"--plot": args.plot, "--csv": args.csv}, [str(path) for path in in_use])
     if args.csv:
         require_extra("pandas", "data")
     if args.against is not None:
-        check.choice(args.against, "--against", plan.cells[0])
+        check.choice(args.against, "--against", plan.manifest.cells[0].row)
     started = time.perf_counter()
     with common.executor_at(args.scheduler) as executor:
         results = run_plan(plan, out, n_jobs=args.jobs, executor=executor, progress=True)
@@ -50,6 +48,6 @@ def run(args: argparse.Namespace) -> None:
     if args.csv:
         common.save_csv(args.csv, results.to_frame(final=True))
     if args.plot:
-        common.save_plot(args.plot, lambda ax: results.plot(ax, against=args.against, metric=args.metric or "regret"))
+        save_plot(args.plot, results, drawn)
     for path in filter(None, (args.csv, args.plot)):
         print(f"wrote {path}", file=sys.stderr)

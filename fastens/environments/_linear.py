@@ -134,6 +134,11 @@ class LinearBandit(Environment):
         """The action set. A small array becomes one only when asked, which fresh instances seldom are."""
         return FiniteActions(self._rows)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The same whether or not `actions` has been asked for, so that a sweep sees no edit in that."""
+        is_derived = self._rows is not None and self._rows.ndim == 2
+        return {name: value for name, value in vars(self).items() if not (is_derived and name == "actions")}
+
     @property
     def theta(self) -> Array:
         """θ*, in the shape in which it was given."""

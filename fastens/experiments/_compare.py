@@ -1,13 +1,26 @@
 """`compare`: several policies on the same instances and noise."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastens._runtime import Array, PathLike, check, require_extra
-from fastens.environments import Environment
-from fastens.simulation import Band, Drawing, Metric, Result, Summary, draw_results, make_job, simulate, standard_error
+from fastens.environments import Source
+from fastens.experiments.problems import example_of
+from fastens.simulation import (
+    Band,
+    Drawing,
+    Metric,
+    Player,
+    Result,
+    Summary,
+    count_runs,
+    draw_results,
+    make_job,
+    simulate,
+    standard_error,
+)
 from fastens.storage import write_archive
 
 if TYPE_CHECKING:
@@ -77,27 +90,49 @@ class Comparison(Mapping[str, Result]):
 
 
 def compare(
-    policies: Mapping[str, Any],
-    environment: Any,
+    policies: Mapping[str, Player],
+    environment: Source,
     *,
     horizon: int,
-    runs: int = 1,
-    seed: Any = None,
+    runs: int | None = None,
+    seed: int | Sequence[int] | np.random.Generator | np.random.SeedSequence | np.random.BitGenerator | None = None,
     **options: Any,
 ) -> Comparison:
-    """`simulate` each named policy, with the same instance and noise in run i of all. `options` go to `simulate`."""
+    """`simulate` each named policy, with the same instance and noise in run i of all.
+
+    Parameters
+    ----------
+    policies : dict
+        From names to policies, or to functions that make plain Python ones.
+    environment, horizon, runs, seed, **options
+        As for `simulate`.
+
+    Examples
+    --------
+    >>> import numpy as np, fastens as fe
+    >>> policies = {"small": fe.EnsembleSampling(3, ensemble_size=2), "default": fe.EnsembleSampling(3)}
+    >>> results = fe.compare(policies, fe.LinearBandit(np.eye(3), [0, 1, 0]), horizon=100, runs=4, seed=0, delay=2)
+    >>> results["small"].regret.shape
+    (4, 100)
+    """
     if not isinstance(policies, Mapping) or not all(isinstance(name, str) for name in policies):
         raise TypeError("policies must be a dict from names, as text, to policies")
     if not policies:
         raise ValueError("policies is empty")
     if seed is None or isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.RandomState):
         seed = check.seed_key(seed)  # a generator would give each policy another seed
-    is_factory = callable(environment) and not isinstance(environment, Environment)
-    example = environment(np.random.default_rng(0)) if is_factory else environment
+    example, runs = example_of(environment), count_runs(environment, runs)
+    recording = {"record": options.get("record", 100), "trace": options.get("trace", False)}
     for policy in policies.values():  # refuse a bad pairing before any policy runs
-        make_job(policy, example, horizon=horizon, runs=1, seed=seed, record=1)
+        job = make_job(policy, example, horizon=horizon, runs=runs, seed=seed, **recording)
+    check.require_memory(8 * len(policies) * runs * job.values_per_run(), f"recording {len(policies)} policies")
     results = {}
     for name, policy in policies.items():
-        results[name] = simulate(policy, environment, horizon=horizon, runs=runs, seed=seed, **options)
+        try:
+            results[name] = simulate(policy, environment, horizon=horizon, runs=runs, seed=seed, **options)
+        except Exception as error:
+            if hasattr(error, "__notes__"):  # which give its run and round
+                error.add_note(f"with the policy {name!r}")
+            raise
         results[name].name = name
     return Comparison(results)

@@ -2,30 +2,39 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastens._runtime import Array, check
 from fastens.data import Log
 from fastens.environments import LogBandit
-from fastens.experiments._logs import checked_log, warn_unlogged
+from fastens.experiments._logs import checked_log, log_parts, warn_unlogged
 from fastens.policies import PerArm, column_names
 from fastens.simulation import Summary, simulate
 
+_OPTIONS = {"runs", "seed", "n_jobs", "executor", "progress", "record", "trace", "delay", "batch", "warm_start"}
 _FEW_ROWS = 10
 _WASTEFUL_SHARE, _AMPLE_ROWS = 0.05, 1000  # a floor so far below the median probability is named, unless rows are ample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Replay:
-    """Cumulative `accepted` rows and their `reward`: a row for each run, a column for each of `steps` (rows read)."""
+    """Cumulative `accepted` rows and their `reward`: a row for each run, a column for each of `steps` (rows read).
+
+    With `trace=True`, `actions` has the position among the arms of the choice on each row, and `rewards` its reward,
+    or NaN if the row was rejected.
+    """
 
     name: str
     steps: Array
     accepted: Array
     reward: Array
+    actions: Array | None = None
+    rewards: Array | None = None
 
     def __repr__(self) -> str:
         return repr(self.summary())
@@ -45,26 +54,56 @@ class Replay:
 
 
 def replay(
-    policy: PerArm, log: Log | tuple[Any, ...], *, floor: float | None = None, shuffle: bool = False, **options: Any
+    policy: PerArm | Callable[[np.random.Generator], Any],
+    log: Log | tuple[ArrayLike | None, ...],
+    *,
+    floor: float | None = None,
+    shuffle: bool = False,
+    **options: Any,
 ) -> Replay:
     """Let a fresh copy of `policy` learn from the logged rows on which it picks the logged arm.
 
-    `log` comes from `fastens.data.read_log`, or is (contexts, actions, rewards[, probabilities]); with no
-    probabilities, logging is taken as uniform. A matching row is accepted with chance `floor` / probability, so
-    accepted rows have the law of live play. `floor` is the least probability by default; a higher one keeps more
-    rows, at the price of bias. `options` are the runs, seed, n_jobs, executor, progress and record of `simulate`.
+    A matching row is accepted with chance `floor` / probability, so accepted rows have the law of live play.
+
+    Parameters
+    ----------
+    policy : PerArm, or function
+        A function `rng -> object` makes a plain Python policy, with `select(context)` and
+        `update(context, arm, reward)`. Its arms are 0, 1, …, for the logged actions in sorted order.
+    log : Log or tuple
+        From `fastens.data.read_log`, or (contexts, actions, rewards[, probabilities]). With no probabilities,
+        logging is taken as uniform.
+    floor : float, optional
+        The least probability by default; a higher one keeps more rows, at the price of bias.
+    shuffle : bool
+        Give each run the rows in a new order.
+    **options
+        The runs, seed, n_jobs, executor, progress, record, trace, delay, batch and warm_start of `simulate`.
+        For `delay` and `batch`, only accepted rows are rounds.
+
+    Examples
+    --------
+    >>> import numpy as np, fastens as fe
+    >>> actions = np.arange(1000) % 2
+    >>> log = (np.ones((1000, 1)), actions, 1.0 * actions)
+    >>> policy = fe.PerArm(fe.EnsembleSampling(1, regularization="auto"), 2)
+    >>> fe.replay(policy, log, seed=0).summary()["value"] > 0.9
+    True
     """
-    if not isinstance(policy, PerArm):
-        raise TypeError(f"policy must be a PerArm(policy, arms), not {type(policy).__name__}")
-    if unknown := options.keys() - {"runs", "seed", "n_jobs", "executor", "progress", "record"}:
+    if not isinstance(policy, PerArm) and not callable(policy):
+        raise TypeError(f"policy must be a PerArm(policy, arms) or a function of rng, not {type(policy).__name__}")
+    if unknown := options.keys() - _OPTIONS:
         raise TypeError(f"replay has no option {min(unknown)!r}")
-    contexts, logged, rewards, chances = checked_log(log, policy.arms, column_names(policy))
+    arms = policy.arms if isinstance(policy, PerArm) else sorted(set(log_parts(log)[1]))
+    names = column_names(policy) if isinstance(policy, PerArm) else None
+    contexts, logged, rewards, chances = checked_log(log, arms, names)
     level = float(chances.min()) if floor is None else check.number(floor, "floor", high=1.0, open_low=True)
-    bandit = LogBandit(contexts, logged, rewards, level / chances, len(policy.arms), check.flag(shuffle, "shuffle"))
+    bandit = LogBandit(contexts, logged, rewards, level / chances, len(arms), check.flag(shuffle, "shuffle"))
     _warn_few_rows(chances, level, floor is None)
-    warn_unlogged(policy.arms, logged, True)
+    warn_unlogged(arms, logged, True)
     result = simulate(policy, bandit, horizon=len(logged), **options)
-    return Replay(result.name, result.steps, result.diagnostics["accepted"].astype(np.int64), result.reward)
+    accepted = result.diagnostics["accepted"].astype(np.int64)
+    return Replay(result.name, result.steps, accepted, result.reward, result.actions, result.rewards)
 
 
 def _warn_few_rows(chances: Array, floor: float, is_default: bool) -> None:

@@ -37,12 +37,10 @@ def encode_option(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def build_policy(kind: str | type, dim: int, options: Mapping[str, Any], regularization: float | None = None) -> Any:
+def build_policy(kind: str | type, dim: int, options: Mapping[str, Any]) -> Any:
     """A policy from its class or name, and options that may have been through JSON or TOML."""
     cls = kind if isinstance(kind, type) else POLICIES[check.choice(kind, "policy", POLICIES)]
     decoded = dict(options)
-    if regularization is not None and "regularization" in parameters_of(cls):
-        decoded.setdefault("regularization", regularization)
     for option, value in options.items():
         if isinstance(value, dict) and "type" in value:
             option_type = OPTION_TYPES[check.choice(value["type"], f"the type of {option}", OPTION_TYPES)]

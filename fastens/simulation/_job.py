@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastens._runtime import Array, check
-from fastens.actions import ChangingActions, FiniteActions
+from fastens.actions import ActionSet, FiniteActions
 from fastens.environments import Environment, Source, arm_labels, instance_count
 from fastens.policies import Entrant, PerArm, Policy
 from fastens.simulation._feedback import Feedback
@@ -63,7 +63,12 @@ class Job:
         if not self.trace:
             return None
         actions = getattr(environment, "actions", None)
-        return 0 if actions is None or isinstance(actions, FiniteActions | ChangingActions) else actions.dim
+        return actions.dim if isinstance(actions, ActionSet) and not isinstance(actions, FiniteActions) else 0
+
+    def values_per_run(self) -> int:
+        """In its records, apart from diagnostics."""
+        width = self.trace_width(self.environment)
+        return 2 * len(self.steps) + (0 if width is None else self.horizon * (1 + max(width, 1)))
 
     def require_feedback_memory(self, dim: int, threads: int) -> int:
         """Returns the bytes of one run's waiting rewards."""

@@ -32,6 +32,12 @@ class Records:
             tables[name] = np.full(shape, np.nan if like.dtype.kind == "f" else 0, like.dtype)
         return tables[name]
 
+    def part(self, rows: slice) -> "Records":
+        diagnostics, trace = (
+            {name: t[rows] for name, t in tables.items()} for tables in (self.diagnostics, self.trace)
+        )
+        return Records(self.regret[rows], self.reward[rows], diagnostics, self.alerts, trace)
+
     def place(self, first: int, part: "Records") -> None:
         """Copy in the records of some of the runs, from row `first` on."""
         rows = slice(first, first + len(part.regret))

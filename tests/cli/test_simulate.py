@@ -1,14 +1,18 @@
 import json
+from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import fastens as fe
 from fastens.cli import main
-from fastens.experiments._sweep_spec import make_plan
+from fastens.environments import RandomInstances
 
 SHORT = ["--horizon", "300", "--runs", "3", "--seed", "1"]
+SIZE = {"horizon": 300, "runs": 3, "seed": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +48,7 @@ def test_raw_actions_and_a_given_theta_are_the_python_simulation(capsys):
     flags = ["--raw", "--theta", "1,-2", "--noise", "0.3", "--policy", "ensemble:ensemble_size=5,scale=[2,1]", "--json"]
     (row,) = json.loads(run(capsys, "--actions", "a.npy", *flags))["results"]
     policy, bandit = (
-        fe.EnsembleSampling(2, ensemble_size=5, scale=[2, 1]),
+        fe.EnsembleSampling(2, ensemble_size=5, scale=[2, 1], regularization="auto"),
         fe.LinearBandit(features, [1, -2], noise=0.3),
     )
     assert row["regret"] == fe.simulate(policy, bandit, horizon=300, runs=3, seed=1).summary()["regret"]
@@ -62,11 +66,7 @@ def test_rows_that_an_outlier_shrinks_do_not_lock_the_default_policy(capsys):
     np.save("a.npy", features)
     policies = ["--policy", "ensemble", "--policy", "ensemble:regularization=0.2"]
     out = json.loads(run(capsys, "--actions", "a.npy", *policies, "--runs", "40", "--horizon", "2000", "--json"))
-    assert "regularization defaults to 0.00043" in out["problem"]
     assert out["results"][0]["regret"] < out["results"][1]["regret"] / 5
-    spec = {"horizon": 5, "runs": 1, "policy": {"kind": "linucb"}}
-    plan = make_plan(spec | {"environment": {"kind": "catalogue", "file": "a.npy", "raw": [False, True]}})
-    assert [policy["options"]["regularization"] for policy in plan.policies] == [0.00043, 0.2]
 
 
 def test_a_dataset_is_played_per_arm(capsys):
@@ -75,6 +75,108 @@ def test_a_dataset_is_played_per_arm(capsys):
         "results"
     ]
     assert row["reward_per_step"] > 0.9
+
+
+def test_feedback_changes_and_a_trace_are_those_of_python(capsys):
+    run(
+        capsys,
+        *[
+            "--count",
+            "7",
+            "--theta",
+            "1,0/0,-1",
+            "--changes",
+            "100",
+            "--delay",
+            "3",
+            "--batch",
+            "5",
+            "--trace",
+            "--out",
+            "run.fastens",
+        ],
+    )
+    instances = RandomInstances(2, 7, 0.5, np.array([[1, 0], [0, -1]]), changes=[100])
+    expected = fe.simulate(fe.EnsembleSampling(2), instances, **SIZE, delay=3, batch=5, trace=True)
+    np.testing.assert_array_equal(fe.load("run.fastens").actions, expected.actions)
+
+
+def test_a_link_is_that_of_the_problem_and_of_its_policies(capsys):
+    policies = ["--policy", "ensemble", "--policy", "ensemble:link=identity"]
+    rows = json.loads(run(capsys, "--link", "log", *policies, "--json"))["results"]
+    for row, link in zip(rows, ["log", "identity"], strict=True):
+        expected = fe.simulate(fe.EnsembleSampling(10, link=link), RandomInstances(10, 100, link="log"), **SIZE)
+        assert row["regret"] == expected.summary()["regret"]
+
+
+def test_kernel_features_learn_a_curved_boundary(capsys, tmp_path):
+    points = np.random.default_rng(0).normal(size=(1500, 2))
+    pd.DataFrame({"x": points[:, 0], "y": points[:, 1], "odd": points.prod(axis=1) > 0}).to_csv("xor.csv", index=False)
+    flags = ["--dataset", "xor.csv", "--label", "odd", "--horizon", "1500", "--json"]
+    flat, curved = (json.loads(run(capsys, *flags, *more))["results"][0] for more in ([], ["--kernel", "24"]))
+    assert flat["reward_per_step"] < 0.65 < 0.85 < curved["reward_per_step"]
+    environment = {"kind": "dataset", "file": "xor.csv", "label": "odd", "kernel": 24}
+    spec = SIZE | {"horizon": 1500, "policy": {"kind": "ensemble"}, "environment": environment}
+    assert fe.sweep(spec, out="xor.sweep").summary()[0]["regret"] == curved["regret"]
+
+
+def test_a_saved_policy_starts_warm(capsys):
+    trained, rows = fe.EnsembleSampling(2, regularization=1, seed=0), np.random.default_rng(0).normal(size=(200, 2))
+    trained.update(rows, rows @ [1, -2])
+    trained.save("trained.fastens")
+    (row,) = json.loads(run(capsys, *["--theta", "1,-2", "--policy", "trained.fastens", "--warm-start", "--json"]))[
+        "results"
+    ]
+    expected = fe.simulate(trained, RandomInstances(2, 100, 0.5, np.array([1, -2])), **SIZE, warm_start=True)
+    assert row["regret"] == expected.summary()["regret"]
+
+
+def test_a_saved_policy_reads_another_file_as_it_read_its_own(capsys):
+    for name, colours in [("first.csv", ["blue", "green", "red"]), ("second.csv", ["green", "red"])]:
+        rows = "".join(f"{colour},{colour == 'red'}\n" for colour in colours * 40)
+        Path(name).write_text(f"colour,hot\n{rows}")
+    labelled = fe.data.read_labelled("first.csv", "hot")
+    trained = fe.PerArm(fe.EnsembleSampling(len(labelled.names), regularization=1, scale=0), np.unique(labelled.labels))
+    for arm in trained.arms:
+        trained.update(labelled.features, [arm] * 120, labelled.labels == arm)
+    trained.coding = labelled.coding
+    trained.save("trained.fastens")
+    flags = ["--dataset", "second.csv", "--label", "hot", "--policy", "trained.fastens", "--warm-start", "--json"]
+    assert json.loads(run(capsys, *flags))["results"][0]["regret"] == 0
+    environment = {"kind": "dataset", "file": "second.csv", "label": "hot"}
+    spec = SIZE | {"warm_start": True, "policy": {"kind": "trained.fastens"}, "environment": environment}
+    assert fe.sweep(spec, out="warm.sweep").summary()[0]["regret"] == 0
+
+
+def test_plot_flags_reach_the_picture(capsys, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **options: figures.append(figure))
+    run(
+        capsys,
+        *["--plot", "a.svg", "--band", "0,1", "--logx", "--logy", "--metric", "reward", "--line", "lw=4,color=red"],
+    )
+    (ax,) = figures[-1].axes
+    assert (ax.get_xscale(), ax.get_yscale(), ax.get_ylabel()) == ("log", "log", "average reward so far")
+    assert (ax.lines[0].get_linewidth(), ax.lines[0].get_color()) == (4, "red")
+    assert "quantiles 0 to 1" in ax.get_legend().get_title().get_text()
+    run(capsys, "--plot", "a.svg", "--spread")
+    assert len(figures[-1].axes[0].lines[0].get_xdata()) == 3
+
+
+@pytest.mark.parametrize("name", ["a.pgf", "a.png"])
+def test_a_plot_that_needs_an_absent_tex_is_refused_before_the_run(name, capsys, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with matplotlib.rc_context({"text.usetex": name == "a.png"}):
+        assert main(["simulate", "--plot", name]) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert f"--plot {name}: Matplotlib cannot write this" in err
+
+
+def test_another_name_for_an_input_is_not_overwritten(capsys, tmp_path):
+    (tmp_path / "twin.csv").hardlink_to("shop.csv")
+    assert main(["simulate", "--actions", "shop.csv", "--out", "twin.csv"]) == 2
+    assert "overwrite" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -96,6 +198,20 @@ def test_a_dataset_is_played_per_arm(capsys):
         ("--policy ensemble:regularization=0", "regularization"),
         ("--plot absent/a.png", "--plot"),
         ("--plot a.doc", "--plot"),
+        ("--plot a.png --band wide", "band"),
+        ("--plot a.png --line colour=red", "colour"),
+        ("--plot a.png --line color=loud", "loud"),
+        ("--logy", "need --plot"),
+        ("--trace", "--out"),
+        ("--trace --out a.fastens --horizon 99999999999", "a trace of"),
+        ("--delay -1", "delay"),
+        ("--changes 9 3", "changes"),
+        ("--link logistic --noise 0.2", "noise"),
+        ("--kernel 5", "--kernel"),
+        ("--environment mine", "--import"),
+        ("--import absent.py", "absent.py"),
+        ("--import absent_module", "absent_module"),
+        ("--policy absent.fastens", "absent.fastens"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(capsys, arguments, cause):

@@ -65,3 +65,21 @@ def test_one_plot_and_one_frame(comparison):
 def test_bad_policies_are_refused_before_any_runs(policies, error, message, environment):
     with pytest.raises(error, match=message):
         fe.compare(policies, environment, horizon=5, observe=lambda *_: pytest.fail("a policy ran"))
+
+
+def test_a_stack_is_played_whole_with_every_option_beside_a_plain_policy(rng):
+    class First:
+        def __init__(self, rng):
+            self.select, self.update = lambda actions: 0, lambda x, reward: None
+
+    stack = fe.LinearBandit.stack(rng.normal(size=(5, 9, 3)), rng.normal(size=(5, 3)))
+    options = {"horizon": 30, "seed": 2, "delay": 4, "batch": 6, "trace": True}
+    compiled, plain = fe.compare({"compiled": POLICIES["ensemble"], "plain": First}, stack, **options).values()
+    assert_array_equal(compiled.actions, fe.simulate(POLICIES["ensemble"], stack, runs=5, **options).actions)
+    assert_array_equal(plain.actions, np.zeros((5, 30)))
+    assert_allclose(plain.regret + plain.reward, compiled.regret + compiled.reward, atol=1e-9)
+
+
+def test_an_error_names_its_policy():
+    with pytest.raises(ZeroDivisionError, match=r"in run 0.*\nwith the policy 'broken'"):
+        fe.compare({"broken": lambda rng: 1 / 0}, instance, horizon=5)

@@ -134,3 +134,34 @@ def test_slots_are_weighted_apart_and_added():
 def test_a_bad_recommender_log_is_refused(target, logged, message):
     with pytest.raises(ValueError, match=message):
         fe.estimate_value(target, ([1, 0], logged))
+
+
+@pytest.mark.parametrize(
+    ("kind", "epsilon", "slots"),
+    [(fe.EnsembleSampling, 0.3, 1), (fe.EnsembleSampling, 0.3, 3), (fe.ThompsonSampling, 0.0, 2), (fe.Greedy, 0.6, 2)],
+)
+def test_logged_propensities_give_unbiased_estimates(kind, epsilon, slots):
+    """The truth is what the target earns in play, and the logger has learnt the opposite."""
+    rng, count = np.random.default_rng(8), 6000
+    items, theta, users = rng.normal(size=(7, 4)), np.array([1.0, -1, 0.5, 0.2]), rng.normal(1, 0.5, size=(count, 4))
+    logger, target = kind(4, epsilon=epsilon, seed=1), fe.EnsembleSampling(4, epsilon=0.1, seed=2)
+    logger.update(0.2 * np.eye(4), -0.2 * theta)
+    target.update(3 * np.eye(4), 3 * theta)
+    attention = 0.6 ** np.arange(slots)
+
+    def means(slates):
+        return attention / (1 + np.exp(-np.einsum("ni,nki->nk", users * theta, items[slates])))
+
+    if slots == 1:
+        slates, chances = (part[:, None] for part in logger.select(items, context=users, return_probabilities=True))
+        wanted = np.take_along_axis(target.probabilities(items, context=users), slates, axis=1)
+    else:
+        slates, chances = logger.rank(items, slots, context=users, return_probabilities=True)
+        wanted = np.mean([target.rank(items, slots, context=users) == slates for _ in range(3)], axis=0)
+    clicks, truth = (
+        rng.random(slates.shape) < means(slates),
+        means(target.rank(items, slots, context=users)).sum(1).mean(),
+    )
+    for estimate in fe.estimate_value(wanted, (clicks, chances), confidence=0.999).values():
+        assert estimate["low"] < truth < estimate["high"]
+        assert clicks.sum(axis=1).mean() < estimate["low"]

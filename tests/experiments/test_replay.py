@@ -101,3 +101,30 @@ def test_an_executor_gives_the_same_replay(pool):
     assert np.array_equal(there.reward, here.reward)
     with pytest.raises(RuntimeError, match="after shutdown"):
         fe.replay(learner(), log, executor=executor, **options)
+
+
+def test_a_plain_policy_gets_late_rewards_of_accepted_rows_only():
+    seen, events = [], []
+
+    class Second:
+        def __init__(self, rng):
+            self.select = lambda context: events.append(len(seen)) or 1
+            self.update = lambda context, arm, reward: seen.append((context[0], arm, reward))
+
+    rows = np.arange(40.0)
+    result = fe.replay(Second, (rows[:, None], ["z", "a"] * 20, -rows), delay=3, trace=True)
+    assert seen == [(row, 1, -row) for row in range(0, 34, 2)]
+    assert events[:10] == [0] * 7 + [1, 1, 2]
+    assert result.actions.tolist() == [[1] * 40]
+    np.testing.assert_array_equal(result.rewards[0], np.where(rows % 2, np.nan, -rows))
+
+
+def test_a_warm_start_helps_and_one_long_batch_teaches_nothing():
+    rng = np.random.default_rng(7)
+    trained, log = learner(), make_log(rng, 1000)
+    trained.update(*make_log(rng, 2000)[:3])
+    values = [
+        fe.replay(trained, log, runs=30, seed=0, batch=1000, warm_start=warm).summary()["value"]
+        for warm in (False, True)
+    ]
+    assert values == pytest.approx([MEANS.mean(), MEANS.max(axis=1).mean()], abs=0.08)

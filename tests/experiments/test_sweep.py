@@ -1,24 +1,15 @@
-import errno
-import json
-import os
-import shutil
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
 import fastens as fe
-from fastens.environments._instances import RandomInstances
-from fastens.experiments import _sweep_store
+from fastens.environments import RandomInstances
 from fastens.simulation import _remote
 
-SPEC = {
-    "horizon": 60,
-    "runs": 6,
-    "seed": 3,
-    "record": 3,
+SIZE = {"horizon": 60, "runs": 6, "seed": 3, "record": 3}
+SPEC = SIZE | {
     "policy": [{"kind": "ensemble", "ensemble_size": [16, 4]}, {"kind": "ensemble", "name": "$plain$"}],
     "environment": {"kind": "random", "dim": 3, "count": 7, "noise": [0.1, 1.0]},
 }
@@ -32,10 +23,6 @@ def whole(tmp_path_factory):
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(_remote, "_PIECE_SECONDS", 1e-9)
-
-
-def pieces(folder):
-    return {path: path.stat().st_ino for path in sorted(folder.glob("pieces/*/*.npz"))}
 
 
 def test_cells_equal_simulate(whole):
@@ -74,51 +61,77 @@ def test_plots(whole):
         whole.plot(against="nose")
 
 
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
-def test_resuming_plays_only_what_is_missing(failure, whole, tmp_path, small_pieces, monkeypatch):
-    def fsync(descriptor):
-        if len(pieces(tmp_path)) == 8:
-            raise failure
-
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", fsync)
-        with pytest.raises(type(failure)):
-            fe.sweep(SPEC, out=tmp_path, n_jobs=1)
-    before = pieces(tmp_path)
-    with pytest.raises(ValueError, match="unfinished: cell 1 lacks 4 runs"):
-        fe.Sweep(tmp_path).summary()
-    assert fe.sweep(SPEC, out=tmp_path, n_jobs=2).to_frame().equals(whole.to_frame())
-    assert before.items() < pieces(tmp_path).items()
-    assert not list(tmp_path.rglob("*.tmp"))
+def test_plot_options(whole):
+    ax = whole.plot(Figure().subplots(), against="noise", band=(0, 1), logx=True, logy=True, lw=3, marker="x")
+    ends = whole[0].regret[:, -1]
+    assert ax.collections[0].get_segments()[0].tolist() == [[0.1, ends.min()], [0.1, ends.max()]]
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+    assert {(line.get_linewidth(), line.get_marker()) for line in ax.lines} == {(3, "x")}
+    assert not whole.plot(Figure().subplots(), against="noise", band=None).collections
+    assert whole.plot(Figure().subplots(), spread=True).lines[0].get_xdata().tolist() == sorted(ends)
+    for options, message in [({"spread": True}, "does not go with"), ({"logx": True}, "positive numbers")]:
+        with pytest.raises(ValueError, match=message):
+            whole.plot(against="policy", **options)
 
 
-def test_damaged_foreign_and_misplaced_pieces_are_played_again(whole, tmp_path, small_pieces):
-    mine, other = tmp_path / "mine", tmp_path / "other"
-    fe.sweep(SPEC, out=mine, n_jobs=1)
-    fe.sweep(SPEC | {"seed": 4}, out=other, n_jobs=1)
-    (mine / "pieces/0/1-2.npz").write_bytes((mine / "pieces/0/1-2.npz").read_bytes()[:300])
-    shutil.copy(other / "pieces/0/3-4.npz", mine / "pieces/0")
-    shutil.copy(mine / "pieces/5/5-6.npz", mine / "pieces/0")
-    with pytest.raises(ValueError, match="cell 0 lacks 3 runs"):
-        fe.Sweep(mine)[0]
-    assert fe.sweep(SPEC, out=mine).to_frame().equals(whole.to_frame())
+def test_feedback_is_swept_and_traces_are_kept(tmp_path, small_pieces):
+    spec = SPEC | {"delay": [0, 7], "batch": 4, "trace": True, "policy": {"kind": "ensemble"}}
+    results = fe.sweep(spec, out=tmp_path)
+    assert [(cell["noise"], cell["delay"]) for cell in results.cells] == [(0.1, 0), (0.1, 7), (1, 0), (1, 7)]
+    expected = fe.simulate(fe.EnsembleSampling(3), RandomInstances(3, 7, 1.0), **SIZE, delay=7, batch=4, trace=True)
+    for name in ("regret", "actions", "rewards"):
+        np.testing.assert_array_equal(getattr(fe.Sweep(tmp_path)[3], name), getattr(expected, name), strict=True)
 
 
-@pytest.mark.parametrize("change", [{"seed": 4}, {"runs": 7}, {"record": 2}, {"policy": {"kind": "greedy"}}])
-def test_a_changed_spec_is_refused(change, whole):
-    before = pieces(whole.folder)
-    with pytest.raises(ValueError, match=f"holds another sweep: {next(iter(change))} changed"):
-        fe.sweep(SPEC | change, out=whole.folder)
-    assert pieces(whole.folder) == before
+def test_changes_and_links(tmp_path):
+    thetas = [[1, 0, 0], [0, 0, -2]]
+    environments = [
+        {"kind": "random", "count": 7, "changes": [20], "theta": thetas},
+        {"kind": "random", "count": 7, "dim": 3, "changes": [[10], [10, 40]], "link": "logistic"},
+    ]
+    results = fe.sweep(SIZE | {"policy": {"kind": "ensemble"}, "environment": environments}, out=tmp_path)
+    linked = fe.EnsembleSampling(3, link="logistic")
+    pairs = [
+        (fe.EnsembleSampling(3), RandomInstances(3, 7, 0.5, np.array(thetas), changes=[20])),
+        *((linked, RandomInstances(3, 7, link="logistic", changes=changes)) for changes in ([10], [10, 40])),
+    ]
+    for result, pair in zip(results, pairs, strict=True):
+        np.testing.assert_array_equal(result.regret, fe.simulate(*pair, **SIZE).regret)
 
 
-def test_another_version_reads_but_does_not_resume(whole, tmp_path, monkeypatch):
-    folder = shutil.copytree(whole.folder, tmp_path / "copy")
-    monkeypatch.setattr(_sweep_store, "__version__", "99.0")
-    assert fe.sweep(SPEC, out=folder).summary() == whole.summary()
-    shutil.rmtree(folder / "pieces/2")
-    with pytest.raises(ValueError, match=f"started with fastens {fe.__version__}"):
-        fe.sweep(SPEC, out=folder)
+def test_a_stack_and_warm_starts_from_an_object_or_a_file(tmp_path, rng):
+    stack = fe.LinearBandit.stack(rng.normal(size=(5, 7, 3)), np.tile([1.0, -1.0, 0.5], (5, 1)))
+    trained, rows = fe.EnsembleSampling(3, seed=0), rng.normal(size=(90, 3))
+    trained.update(rows, rows @ [1.0, -1.0, 0.5])
+    trained.save(tmp_path / "trained.fastens")
+    policies = [trained, {"kind": tmp_path / "trained.fastens"}]
+    spec = {"horizon": 30, "warm_start": [False, True], "policy": policies, "environment": stack}
+    for result, warm in zip(fe.sweep(spec, out=tmp_path / "out"), [False, True] * 2, strict=True):
+        expected = fe.simulate(trained, stack, horizon=30, runs=5, seed=0, warm_start=warm)
+        np.testing.assert_array_equal(result.regret, expected.regret)
+    fe.sweep(spec, out=tmp_path / "out")
+    trained.update(rows[0], 1.0)
+    with pytest.raises(ValueError, match="stale results: the code or data of EnsembleSampling changed"):
+        fe.sweep(spec, out=tmp_path / "out")
+
+
+def test_functions_make_environments_and_plain_policies(tmp_path):
+    class Fixed:
+        def __init__(self, rng, dim, batch):
+            self.select, self.update = lambda actions: dim - batch, lambda x, reward: None
+
+    def instances(rng, step):
+        return fe.LinearBandit(np.eye(3), [0, step, 2 * step])
+
+    spec = {"policy": {"kind": Fixed, "batch": [1, 3]}, "environment": {"kind": instances, "step": [1, 5]}, "batch": 2}
+    summary = fe.sweep(SIZE | spec, out=tmp_path).summary()
+    assert [(row["policy_batch"], row["environment_step"], row["regret"]) for row in summary] == [
+        (1, 1, 0),
+        (3, 1, 120),
+        (1, 5, 0),
+        (3, 5, 600),
+    ]
+    assert (summary[0]["policy"], summary[0]["environment"], summary[0]["batch"]) == ("Fixed", "instances", 2)
 
 
 def test_files_are_found_beside_the_spec_and_a_changed_one_is_refused(tmp_path):
@@ -133,9 +146,10 @@ def test_files_are_found_beside_the_spec_and_a_changed_one_is_refused(tmp_path):
     )
     labelled = fe.data.read_labelled(tmp_path / "t.csv", "y")
     features, policy = fe.data.read_actions(tmp_path / "t.csv", drop="y").features, fe.EnsembleSampling(2)
+    on_rows, on_labels = (fe.EnsembleSampling(dim, regularization="auto") for dim in (2, 3))
     pairs = [
-        (policy, fe.LinearBandit(features, [1, -1], noise=0.2)),
-        (fe.PerArm(fe.EnsembleSampling(3), 2), fe.DatasetBandit.from_labels(labelled.features, labelled.labels)),
+        (on_rows, fe.LinearBandit(features, [1, -1], noise=0.2)),
+        (fe.PerArm(on_labels, 2), fe.DatasetBandit.from_labels(labelled.features, labelled.labels)),
         (policy, fe.LinearBandit(fe.Ball(2), [1, 0], noise=0.5)),
         (policy, fe.LinearBandit(fe.Ball(2), [0, 0.5], noise=0.5)),
     ]
@@ -172,6 +186,17 @@ def test_python_values_in_a_spec(tmp_path):
         ({"environment": {"kind": "random", "noise": "loud"}}, "environment 1: noise must be"),
         ({"environment": {"kind": "catalogue"}}, "file must be the path"),
         ({"environment": {"kind": "dataset", "file": "x.csv"}}, "needs label"),
+        ({"policy": {"kind": "ensemble", "delay": 1}}, "'delay' for ensemble; it belongs above"),
+        ({"delay": [0, -1]}, "delay must be at least 0"),
+        ({"horizon": 10**12, "trace": True}, "a trace of 6 runs"),
+        ({"policy": {"kind": fe.Greedy(3), "epsilon": 0.1}}, "built already, so it takes no epsilon"),
+        ({"policy": {"kind": lambda rng: None, "size": 1}}, "must take rng.*size"),
+        ({"environment": lambda rng: None}, "environment 1: .*not NoneType"),
+        (
+            {"policy": {"kind": "ensemble"} | dict.fromkeys(("scale", "regularization", "ensemble_size"), range(1000))},
+            "2,000,000,000 cells, but the limit is 100,000",
+        ),
+        ({"environment": {"kind": "random", "dim": range(10**30)}}, "the limit is 100,000"),
         ({"runs": 0}, "runs must be at least 1"),
     ],
 )
@@ -199,18 +224,3 @@ def test_memory_does_not_grow_with_finished_pieces(whole, tmp_path, small_pieces
             tracemalloc.stop()
 
     assert peak(5) + 2e6 > peak(65)  # keeping 60 more pieces would take 9.6 MB
-
-
-def test_version_1_opens(tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "sweep_v1", tmp_path / "copy")
-    old = fe.Sweep(folder)
-    assert (old.seed, [cell["ensemble_size"] for cell in old.cells]) == (1, [2, 4])
-    assert old.to_frame().step.tolist() == [10, 20] * 4
-    assert old[1].regret.tolist() == [[0.958805235028932, 0.958805235028932], [0.3748983915438353, 1.124695174631506]]
-    with np.load(folder / "pieces/1/1-2.npz") as piece:
-        np.testing.assert_array_equal(old[1].regret[1:], piece["regret"])
-    manifest = json.loads((folder / "sweep.json").read_text())
-    for text, message in [(json.dumps(manifest | {"version": 2}), "a newer fastens"), ("{", "cannot load")]:
-        (folder / "sweep.json").write_text(text)
-        with pytest.raises(ValueError, match=message):
-            fe.Sweep(folder)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fastens as fe
-from fastens.environments._instances import RandomInstances
-from fastens.simulation import _remote
+from fastens.environments import RandomInstances
+from fastens.simulation import _courier, _remote
 
 POLICY = fe.EnsembleSampling(4, ensemble_size=8)
 INSTANCES = RandomInstances(4, 12, 0.5)
@@ -107,7 +107,7 @@ def test_a_catalogue_reaches_each_dask_worker_once(client, small_pieces, monkeyp
     bandit, watched, supplied, run = large_bandit(1), Watched(client.get_executor()), [], client.run
 
     def noting(function, *args, **options):
-        supplied.extend(options.get("workers", []))
+        supplied.extend(options["workers"] if function is _courier._keep else [])
         return run(function, *args, **options)
 
     client.wait_for_workers(2)
@@ -117,6 +117,37 @@ def test_a_catalogue_reaches_each_dask_worker_once(client, small_pieces, monkeyp
     assert len(watched.sizes) > 40
     assert max(watched.sizes) < 20_000
     assert_same(results["a"], fe.simulate(POLICY, bandit, **OPTIONS))
+
+
+@pytest.mark.parametrize("naming", ["address", "name", "list"])
+def test_only_the_chosen_dask_workers_get_data(naming, client, small_pieces):
+    client.wait_for_workers(2)
+    address, worker = next(iter(client.scheduler_info()["workers"].items()))
+    workers = {"address": address, "name": [worker["name"]], "list": [address.partition("://")[2]]}[naming]
+    bandit, watched = large_bandit(len(naming) + (naming == "name")), Watched(client.get_executor(workers=workers))
+    before = client.run(lambda: list(_courier._parcels))
+    assert_same(fe.simulate(POLICY, bandit, executor=watched, **OPTIONS), fe.simulate(POLICY, bandit, **OPTIONS))
+    after = client.run(lambda: list(_courier._parcels))
+    assert [worker for worker in after if after[worker] != before[worker]] == [address]
+    assert max(watched.sizes) < 20_000
+
+
+def test_dask_plays_stacks_feedback_warm_starts_and_plain_policies(client, small_pieces, rng):
+    class Plain:
+        def __init__(self, rng):
+            self.select, self.update = lambda actions: int(rng.integers(len(actions))), lambda x, reward: None
+
+    stack = fe.LinearBandit.stack(rng.normal(size=(6, 9, 4)), rng.normal(size=(6, 2, 4)), changes=[15])
+    trained = fe.EnsembleSampling(4, ensemble_size=8, seed=0)
+    trained.update(rng.normal(size=(11, 4)), rng.normal(size=11))
+    options = {"horizon": 40, "seed": 1, "delay": 2, "batch": 3, "trace": True, "warm_start": True}
+    here, there = (
+        fe.compare({"warm": trained, "plain": Plain}, stack, executor=executor, **options)
+        for executor in (None, client.get_executor())
+    )
+    for name in here:
+        assert_same(there[name], here[name])
+        np.testing.assert_array_equal(there[name].actions, here[name].actions, strict=True)
 
 
 def test_errors_on_workers_reach_the_caller(client):
@@ -130,7 +161,7 @@ def test_errors_on_workers_reach_the_caller(client):
 
 
 def test_another_version_on_a_worker_is_refused(client, monkeypatch):
-    monkeypatch.setattr(_remote, "__version__", "0.0.0")
+    monkeypatch.setattr(_courier, "__version__", "0.0.0")
     with pytest.raises(ValueError, match=r"the caller has 0\.0\.0"):
         fe.simulate(POLICY, INSTANCES, executor=client.get_executor(), **OPTIONS)
 
@@ -182,7 +213,7 @@ def test_ctrl_c_or_a_lost_scheduler_cancels_what_is_pending(action, error):
 
 def test_short_runs_share_tasks_and_long_ones_do_not():
     def sizes(horizon, runs):
-        job = fe.simulation._simulate.make_job(POLICY, INSTANCES, horizon=horizon, runs=runs, seed=0, record=1)
+        job = fe.simulation.make_job(POLICY, INSTANCES, horizon=horizon, runs=runs, seed=0, record=1)
         cutter = _remote._Cutter([job], [_remote.Piece(0, range(runs))])
         return [len(piece.runs) for piece in iter(lambda: cutter.cut(slots=4) if cutter else None, None)]
 

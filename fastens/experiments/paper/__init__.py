@@ -1,6 +1,10 @@
 """The paper's claims, checked by experiment. `fastens paper` runs them."""
 
 from fastens.experiments.paper import _analysis, _optimism, _regret, _size
+from fastens.experiments.paper._lab import Lab
+from fastens.experiments.paper._report import markdown, save_figure
+
+__all__ = ["EXPERIMENTS", "Lab", "markdown", "save_figure"]
 
 EXPERIMENTS = {
     "band": _analysis.band,

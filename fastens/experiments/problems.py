@@ -1,0 +1,250 @@
+"""Builds problems, and policies for them, from the kinds and options that sweeps and the command line name.
+
+A kind is the name of a built-in one, or a user's own class, function or object.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastens import data
+from fastens._runtime import Array, check
+from fastens.actions import Ball, FiniteActions
+from fastens.environments import DatasetBandit, Environment, RandomInstances, Source
+from fastens.features import Coding
+from fastens.policies import POLICIES, PerArm, Policy, build_policy, restore_policy
+from fastens.storage import read_archive
+
+_READING = (
+    *("raw", "kernel", "drop", "keep", "categorical", "missing", "missing_values"),
+    *("delimiter", "decimal", "encoding", "header", "skip_rows", "skip_footer", "array"),
+)
+_TRUTH = ("theta", "changes", "noise", "link")
+KINDS = {
+    "random": ("dim", "count", *_TRUTH),
+    "ball": ("dim", *_TRUTH),
+    "catalogue": ("file", "target", *_TRUTH, *_READING),
+    "dataset": ("file", "label", "link", *_READING),
+}
+"""The built-in kinds of problem, and their options."""
+
+FILE_DEFAULTS: dict[str, Any] = {"regularization": "auto"}
+"""Options of policies that play a file, whose rows and rewards may have any scale."""
+
+SAVED = ".fastens"
+"""A kind of policy that ends so is the file of a saved one."""
+
+_DIM, _COUNT, _NOISE = 10, 100, 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    environment: Source
+    example: Environment
+    description: str
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # options of its policies
+
+
+class Problems:
+    """Builds problems. Those that read a file in the same way share one copy of it."""
+
+    def __init__(self, folder: Path, coding: Coding | None = None) -> None:
+        """Files are read with the `coding`, if there is one."""
+        self._folder, self._coding = folder, coding
+        self._loaded: dict[str, Any] = {}
+
+    def build(self, kind: Any, options: Mapping[str, Any]) -> Problem:
+        if not isinstance(kind, str):
+            return _own_problem(kind, options)
+        builders: dict[str, Callable[..., Problem]] = {
+            "random": _built_in,
+            "ball": functools.partial(_built_in, is_ball=True),
+            "catalogue": self._catalogue,
+            "dataset": self._dataset,
+        }
+        problem = builders[kind](**options)
+        linked = {"link": options["link"]} if "link" in options else {}
+        return dataclasses.replace(problem, defaults={**problem.defaults, **linked})
+
+    def _catalogue(self, **options: Any) -> Problem:
+        truth = {name: options.pop(name) for name in _TRUTH if name in options}
+        if "theta" in truth and "target" in options:
+            raise ValueError("give theta or target, not both")
+        if "changes" in truth and "target" in options:
+            raise ValueError("target gives one theta*, so it does not go with changes")
+        actions, fitted, description = self._load(_read_catalogue, **options)
+        if (theta := truth.pop("theta", fitted)) is not None:
+            theta = check.floats(theta, "theta", (actions.dim,), (None, actions.dim))
+        problem = _instances(description, actions.dim, actions, theta, _usual_noise(actions.features, theta), **truth)
+        return dataclasses.replace(problem, defaults=FILE_DEFAULTS)
+
+    def _dataset(self, link: Any = None, **options: Any) -> Problem:
+        """`link` concerns only its policies."""
+        if "label" not in options:
+            raise ValueError("a dataset needs label, the name or position of a column")
+        return self._load(_read_dataset, **options)
+
+    def _load(self, read: Callable[..., Any], file: Any = None, **options: Any) -> Any:
+        if not isinstance(file, str):
+            raise ValueError(f"file must be the path of a table, not {file!r}")
+        key = json.dumps([read.__name__, file, options], sort_keys=True)
+        if key not in self._loaded:
+            self._loaded[key] = read(self._folder / Path(file).expanduser(), coding=self._coding, **options)
+        return self._loaded[key]
+
+
+def example_of(source: Any) -> Environment:
+    """The environment, or one that the function makes."""
+    example = source(np.random.default_rng(0)) if callable(source) and not isinstance(source, Environment) else source
+    if not isinstance(example, Environment):
+        raise TypeError(f"environment must be, or return, one such as LinearBandit, not {type(example).__name__}")
+    return example
+
+
+def load_policy(path: Path) -> Policy | PerArm:
+    with read_archive(path) as (header, arrays):
+        if header["kind"] not in ("policy", "per-arm"):
+            raise ValueError(f"it holds a {header['kind']}, not a policy")
+        return restore_policy(header, arrays)
+
+
+def coding_of(kinds: Iterable[Any]) -> Coding | None:
+    """That under which the built policies among them have learnt, if any has one."""
+    codings = [kind.coding for kind in kinds if isinstance(kind, Policy | PerArm) and kind.coding is not None]
+    if any(coding != codings[0] for coding in codings):
+        raise ValueError("the policies have different codings of a file's columns, so they cannot play it together")
+    return codings[0] if codings else None
+
+
+def build_player(
+    kind: Any, options: Mapping[str, Any], dim: int, arms: Any = None, defaults: Mapping[str, Any] | None = None
+) -> Any:
+    """A policy for `simulate`, under `PerArm` if there are `arms`. `defaults` stand in for those of its class."""
+    if isinstance(kind, str) or (isinstance(kind, type) and issubclass(kind, Policy)):
+        kind = _new_policy(kind, options, dim, defaults or {})
+    elif isinstance(kind, Policy | PerArm):
+        _require_no_options(kind, options)
+    elif callable(kind):
+        takes, count = inspect.signature(kind).parameters, len(arms) if np.ndim(arms) else arms
+        return _with_options(
+            kind, {name: v for name, v in (("dim", dim), ("arms", count)) if name in takes} | {**options}
+        )
+    else:
+        raise TypeError(f"a policy's kind is a name, a policy, its class or a function of rng, not {kind!r:.60}")
+    return kind if arms is None or isinstance(kind, PerArm) else PerArm(kind, arms)
+
+
+def _new_policy(kind: str | type[Policy], options: Mapping[str, Any], dim: int, defaults: Mapping[str, Any]) -> Policy:
+    cls = POLICIES[check.choice(kind, "policy", POLICIES)] if isinstance(kind, str) else kind
+    taken = dict(defaults)
+    while taken and not is_built_in(cls):  # a user's class need not take every option of ours
+        with contextlib.suppress(TypeError, ValueError):
+            return build_policy(cls, dim, {**taken, **options})
+        del taken[next(iter(taken))]
+    return build_policy(cls, dim, {**taken, **options})
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == "fastens"
+
+
+def _own_problem(kind: Any, options: Mapping[str, Any]) -> Problem:
+    if isinstance(kind, Environment):
+        _require_no_options(kind, options)
+        environment: Source = kind
+    elif isinstance(kind, type) and issubclass(kind, Environment):
+        environment = kind(**options)
+    elif callable(kind):
+        environment = _with_options(kind, options)
+    else:
+        raise TypeError(
+            f"an environment's kind is a name, one of them, its class or a function of rng, not {kind!r:.60}"
+        )
+    settings = "".join(f", {name}={value}" for name, value in options.items())
+    return Problem(environment, example_of(environment), f"Own environment: {kind_name(kind)}{settings}.")
+
+
+def kind_name(kind: Any) -> str:
+    if isinstance(kind, functools.partial):
+        return kind_name(kind.func)
+    if isinstance(kind, type) and issubclass(kind, Policy) and kind.name is not None:
+        return kind.name
+    return kind if isinstance(kind, str) else getattr(kind, "__name__", type(kind).__name__)
+
+
+def _with_options(function: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
+    try:
+        inspect.signature(function).bind(None, **options)
+    except TypeError as error:
+        raise TypeError(f"{kind_name(function)} must take rng and then its options as keywords: {error}") from None
+    return functools.partial(function, **options) if options else function
+
+
+def _require_no_options(built: Any, options: Mapping[str, Any]) -> None:
+    if options:
+        raise ValueError(f"this {kind_name(built)} is built already, so it takes no {min(options)}; name its class")
+
+
+def _built_in(dim: Any = None, count: Any = _COUNT, theta: Any = None, is_ball: bool = False, **truth: Any) -> Problem:
+    if theta is not None:
+        theta = check.floats(theta, "theta", (None,), (None, None))
+    dim = check.integer(dim, "dim") if dim is not None else _DIM if theta is None else theta.shape[-1]
+    actions = Ball(dim) if is_ball else check.integer(count, "count")
+    shape = "the unit ball" if is_ball else f"{count} random unit actions"
+    return _instances(f"Built-in problem: {shape} in {dim} dimensions.", dim, actions, theta, _NOISE, **truth)
+
+
+def _instances(
+    description: str,
+    dim: int,
+    actions: Any,
+    theta: Array | None,
+    usual_noise: float,
+    noise: Any = None,
+    link: Any = "identity",
+    changes: Any = None,
+) -> Problem:
+    if noise is None:
+        noise = usual_noise if link == "identity" else 1.0
+    if changes is not None:
+        check.floats(changes, "changes", (None,))
+    instances = RandomInstances(dim, actions, noise, theta, link, changes)
+    example = example_of(instances)
+    truth = "Each run draws theta* on the unit sphere" if theta is None else "Every run has the same theta*"
+    if changes:
+        truth += f", and it changes at round {', '.join(map(str, changes))}"
+    law = noise if isinstance(noise, str) else f"Gaussian with sd {noise:g}"
+    rewards = f"the noise is {law}" if link == "identity" else f"rewards follow the {link} link"
+    return Problem(instances, example, f"{description}\n{truth}; {rewards}.")
+
+
+def _read_dataset(path: Path, **options: Any) -> Problem:
+    labelled = data.read_labelled(path, **options)
+    bandit = DatasetBandit.from_labels(labelled.features, labelled.labels)
+    return Problem(bandit, bandit, labelled.description, FILE_DEFAULTS)
+
+
+def _read_catalogue(path: Path, **options: Any) -> tuple[FiniteActions, Array | None, str]:
+    """The actions, θ* if a target gives it, and a description."""
+    table = data.read_actions(path, **options)
+    if table.target is None:
+        return FiniteActions(table.features), None, table.description
+    features, target = table.features, table.target
+    theta = np.linalg.lstsq(features - features.mean(axis=0), target - target.mean(), rcond=1e-10)[0]
+    if not theta.any() or np.ptp(target) == 0:
+        raise ValueError("the target does not vary with the features, so every action would be the best")
+    fit = f"theta* is the least-squares fit to column {options['target']}, scaled to norm 1."
+    return FiniteActions(features), theta / np.linalg.norm(theta), f"{table.description}\n{fit}"
+
+
+def _usual_noise(features: Array, theta: Array | None) -> float:
+    """The sd of the actions' mean rewards, to two digits."""
+    spread = np.sqrt(features.var(axis=0).mean()) if theta is None else (features @ theta.T).std(axis=0).mean()
+    return float(f"{spread:.2g}") or 1.0

@@ -1,0 +1,196 @@
+"""Checks a sweep's spec by building every cell, before anything is played or written."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import itertools
+import json
+import os
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastens._runtime import PathLike, check, fingerprint
+from fastens.environments import instance_count
+from fastens.experiments.problems import (
+    KINDS,
+    SAVED,
+    Problems,
+    build_player,
+    coding_of,
+    is_built_in,
+    kind_name,
+    load_policy,
+)
+from fastens.experiments.sweep._manifest import Cell, Manifest, digest, file_source, setting_of
+from fastens.experiments.sweep._spec import Grid, Setting, naming, read_spec, require_known
+from fastens.features import Coding, coding_to_header
+from fastens.policies import POLICIES, PerArm, Policy, describe
+from fastens.simulation import Job, checkpoints, make_job
+
+_COLUMNS = {"policy", "environment", "run", "runs", "step", "horizon", "regret", "reward"}
+# A policy's option of such a name has a prefix in every table, and one of another name only where it would clash.
+_ALWAYS_TAKEN = _COLUMNS.union(*KINDS.values()) - {"link", "changes", "kernel"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    jobs: list[Job]  # one for each cell
+    files: list[Path]  # that it reads
+
+
+def make_plan(source: PathLike | Mapping[str, Any], own: Mapping[str, Any] | None = None) -> Plan:
+    """`own` holds the user's classes, functions and objects, by the names that a spec may give as kinds."""
+    if isinstance(source, Mapping):
+        return _plan(source, Path(), own or {})
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"spec must be the path of a TOML file, or a dict, not {source!r:.60}")
+    with naming(os.fspath(source)):
+        return _plan(tomllib.loads(Path(source).read_text("utf-8-sig")), Path(source).parent, own or {})
+
+
+def _plan(given: Mapping[str, Any], folder: Path, own: Mapping[str, Any]) -> Plan:
+    spec, grid = read_spec(given)
+    horizon, seed = check.integer(spec["horizon"], "horizon", high=2**53), check.integer(spec["seed"], "seed", low=0)
+    sources = _Sources(folder)
+    policies = [_policy(setting, own, sources) for setting in grid.policies]
+    coding = coding_of(policy.built for policy in policies)
+    problems = Problems(folder, coding)
+    environments = [_environment(setting, own, problems, sources, coding) for setting in grid.environments]
+    if "runs" not in given:
+        stacked = [instance_count(environment.built.environment) for environment in environments]
+        spec["runs"] = min(filter(None, stacked), default=spec["runs"])
+    steps = checkpoints(spec["record"], horizon, check.integer(spec["runs"], "runs"))
+    shared = {"horizon": horizon, "runs": spec["runs"], "seed": seed, "record": 1, "trace": spec.get("trace", False)}
+    rows, cells, jobs = _Rows(grid), [], []
+    for environment, policy in itertools.product(environments, policies):
+        problem, used = environment.built, environment.sources | policy.sources
+        example = problem.example
+        with naming(f"{policy.setting.place} in {environment.setting.place}"):
+            player = build_player(policy.built, policy.setting.options, example.dim, example.arms, problem.defaults)
+            options = describe(player) if isinstance(player, Policy) and player.name else None
+            for feedback in grid.feedbacks:
+                job = make_job(player, example, **shared, **feedback)
+                jobs.append(replace(job, environment=problem.environment, steps=steps))
+                row = rows.new(policy.setting, environment.setting, feedback)
+                setting = setting_of(policy.setting, environment.setting, feedback)
+                cells.append(Cell(digest([setting, sorted(used.values())]), row, setting, used, options))
+    cells = [replace(cell, row=rows.columns | cell.row) for cell in cells]
+    return Plan(Manifest.start(spec, steps.tolist(), cells), jobs, list(sources.files))
+
+
+class _Side(NamedTuple):
+    """The policy or the environment of some cells."""
+
+    setting: Setting
+    built: Any  # a `Problem`, or the kind from which a policy is built for each
+    sources: dict[str, str]
+
+
+def _policy(setting: Setting, own: Mapping[str, Any], sources: "_Sources") -> _Side:
+    with naming(setting.place):
+        if isinstance(setting.kind, str) and setting.kind.endswith(SAVED):
+            saved = load_policy(sources.path(setting.kind))
+            code = sources.of_own(POLICIES[describe(saved)["policy"]])
+            return _Side(setting, saved, sources.of_file(setting.kind) | code)
+        kind = _kind(setting, {name: _options_of(cls) for name, cls in POLICIES.items()}, own)
+        kind = POLICIES[kind] if isinstance(kind, str) else kind
+        return _Side(setting, kind, sources.of_own(kind))
+
+
+def _environment(
+    setting: Setting, own: Mapping[str, Any], problems: Problems, sources: "_Sources", coding: Coding | None
+) -> _Side:
+    with naming(setting.place):
+        kind = _kind(setting, KINDS, own)
+        used = {} if isinstance(kind, str) else sources.of_own(kind)  # before a call can change what it refers to
+        problem = problems.build(kind, setting.options)
+        if isinstance(kind, str) and (file := setting.options.get("file")):
+            used = sources.of_file(file)
+            if coding is not None:
+                used |= {"the coding that the policies bring": digest(coding_to_header(coding))}
+        return _Side(setting, problem, used)
+
+
+def _kind(setting: Setting, kinds: Mapping[str, Collection[str] | None], own: Mapping[str, Any]) -> Any:
+    """A name in `kinds`, whose options are known, or the user's own object."""
+    kind = setting.kind
+    if kind is None:
+        require_known(setting.options, {"kind", "name"}.union(*filter(None, kinds.values())))
+        raise ValueError(f"it needs a kind: one of {', '.join(kinds)}")
+    if not isinstance(kind, str):
+        return kind
+    if kind in own and kind not in kinds:
+        return own[kind]
+    if (known := kinds[check.choice(kind, "kind", kinds)]) is not None:
+        require_known(setting.options, ("kind", "name", *known), f" for {kind}")
+    return kind
+
+
+@functools.cache
+def _options_of(cls: type) -> list[str] | None:
+    """None if the class takes any keyword."""
+    parameters = list(inspect.signature(cls).parameters.values())[1:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return None
+    return [parameter.name for parameter in parameters if parameter.name != "seed"]
+
+
+class _Sources:
+    """Digests of what cells depend on besides their settings, each taken once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.files: dict[Path, str] = {}
+        self._own: dict[int, str] = {}
+
+    def path(self, name: str) -> Path:
+        return self._folder / Path(name).expanduser()
+
+    def of_file(self, name: str) -> dict[str, str]:
+        if (path := self.path(name)) not in self.files:
+            with path.open("rb") as content:
+                self.files[path] = hashlib.file_digest(content, "sha256").hexdigest()
+        return {file_source(name): self.files[path]}
+
+    def of_own(self, kind: Any) -> dict[str, str]:
+        if isinstance(kind, type) and is_built_in(kind):
+            return {}
+        if id(kind) not in self._own:
+            self._own[id(kind)] = fingerprint(_essence(kind))
+        return {f"the code or data of {kind_name(kind)}": self._own[id(kind)]}
+
+
+def _essence(kind: Any) -> Any:
+    """Runs have streams of their own, so the seed of a policy that has learnt nothing does not count."""
+    if isinstance(kind, Policy) and kind.steps == 0:
+        return type(kind), kind.dim, kind.options
+    if isinstance(kind, PerArm) and kind.steps == 0:
+        with contextlib.suppress(TypeError):  # its class may have no name
+            return POLICIES[describe(kind)["policy"]], describe(kind)
+    return kind
+
+
+class _Rows:
+    """The cells as they appear in tables."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.columns: dict[str, None] = {}
+        self._seen: set[str] = set()
+        self._fixed = _COLUMNS.union(*grid.feedbacks)
+        self._taken = self._fixed.union(_ALWAYS_TAKEN, *(setting.options for setting in grid.environments))
+
+    def new(self, policy: Setting, environment: Setting, feedback: Mapping[str, Any]) -> dict[str, Any]:
+        row = {"policy": policy.name, "environment": environment.name}
+        row |= {f"policy_{key}" if key in self._taken else key: value for key, value in policy.options.items()}
+        row |= {f"environment_{key}" if key in self._fixed else key: v for key, v in environment.options.items()}
+        row |= feedback
+        if (text := json.dumps(row, sort_keys=True)) in self._seen:
+            raise ValueError(f"{text} occurs twice; remove one, or give them different names")
+        self._seen.add(text)
+        self.columns |= dict.fromkeys(row)
+        return {key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in row.items()}
