@@ -19,7 +19,7 @@ from fastens.actions.search._frame import Frame
 from fastens.actions.search._scan import Rows
 from fastens.actions.search._screened import search_screened
 from fastens.actions.search._search import Search, empty_snapshot
-from fastens.actions.search._small import is_small
+from fastens.actions.search._small import most_small_rows
 from fastens.kernels.codes import BLOCK
 from fastens.kernels.simd import padded
 
@@ -47,7 +47,7 @@ class Shelf:
         if discards is not None and discards.any():
             self.discards = np.zeros(len(buffer), np.int64)
             self.discards[: min(count, len(discards))] = discards[:count]
-        if count < BLOCK or is_small(count, dim) or dim > _MOST_CODED_DIM:
+        if count < BLOCK or count <= most_small_rows(dim) or dim > _MOST_CODED_DIM:
             self.idle = (plain_clerks(dim),) * 2
             return
         check.require_memory(2 * buffer.size + 10 * len(buffer), "features")
@@ -113,7 +113,7 @@ class Shelf:
         dim = self.buffer.shape[1]
         if self.codes is None:
             return _blank_search(dim).copy()
-        return Search(dim, screened=True, capacity=len(self.buffer) if shortlist else 0)
+        return Search(dim, coded=len(self.buffer), shortlist=shortlist)
 
 
 class Edition:

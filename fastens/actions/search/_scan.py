@@ -13,6 +13,7 @@ from fastens.kernels import simd
 from fastens.kernels.products import copy_row, four_dots, four_from, last_part, row_dot, score_rows
 from fastens.kernels.random import mix
 
+_CACHED = 2**16  # entries that need no fetching ahead
 _FETCHED = 128  # columns; the processor fetches the rest of a long row by itself
 _DRAWS = 256  # for a random slate, before every row is hashed instead
 
@@ -54,15 +55,20 @@ class Rows(State):
             return four_dots(self.singles, indices, query, last)
         return four_dots(self.doubles, indices, query, last)
 
-    @compiled
+    @outlined
     def score_listed(self, indices: Array, count: int, query: Array, out: Array) -> None:
-        for place in range(count):
-            self.prefetch(indices[place])
+        """Up to three entries of `out` beyond `count` may be overwritten."""
+        for place in range(count if self.count * query.size > _CACHED else 0):
+            self.prefetch(simd.item(indices, place))
         for first in range(0, count, 4):
             a, b, c, d = four_from(first, count)
-            scores = self.score_four((indices[a], indices[b], indices[c], indices[d]), query)
-            for place in range(first, d + 1):
-                out[place] = simd.lane(scores, place - first)
+            four = simd.item(indices, a), simd.item(indices, b), simd.item(indices, c), simd.item(indices, d)
+            scores = self.score_four(four, query)
+            if first + 4 <= out.size:
+                simd.store(out, first, scores)
+            else:
+                for place in range(first, count):
+                    out[place] = simd.lane(scores, place - first)
 
     @inlined
     def prefetch(self, index: int) -> None:
@@ -117,6 +123,11 @@ class Scan(State):
             leaders.offer(self.rows.score_one(indices[0], self.query), indices[0])
             return
         self.rows.score_listed(indices, count, self.query, scores)
+        if leaders.size == 1:  # so that only the best are offered
+            top = leaders.floor
+            for place in range(count):
+                top = max(top, scores[place])
+            leaders.floor = top
         for place in range(count):
             leaders.offer(scores[place], indices[place])
 

@@ -10,6 +10,7 @@ from fastens.kernels.codes import BLOCK
 _TILE_BYTES = 2**17  # stay in the second-level cache while every search of a group reads them
 _MOST_TILE = HELD // 4
 _COARSE_SHARE = 128  # the coarse codes pay while they leave at most one row in this many to be scored
+_FLOOR_FROM = 2048  # rows; among fewer, holding every bound costs less than finding a floor first
 _DISTRUST = 32  # queries
 
 
@@ -40,7 +41,7 @@ def _needs_pass(search: Search) -> bool:
     if not search.sieve.probe.aim(scan.query, codes.frame):
         scan.offer_range(search.first, search.last)
         return False
-    is_long = search.last - search.first > HELD * BLOCK  # or else all bounds are held, and need no floor
+    is_long = search.last - search.first > _FLOOR_FROM
     if is_long and leaders.size == 1 and search.first <= search.index < search.last and leaders.allows(search.index):
         leaders.floor = max(-math.inf, scan.rows.score_one(search.index, scan.query))  # the last winner is hard to beat
     if search.shortlist.order.size and search.shortlist.settle(codes, search.sieve, scan):

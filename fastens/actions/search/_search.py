@@ -25,7 +25,7 @@ from fastens.actions.search._requests import Requests
 from fastens.actions.search._scan import Scan
 from fastens.actions.search._shortlist import Shortlist
 from fastens.actions.search._sieve import HELD, Sieve
-from fastens.actions.search._small import Columns
+from fastens.actions.search._small import Columns, most_small_rows
 from fastens.kernels.products import largest_magnitude, rescale
 
 ROOM = 32
@@ -60,7 +60,7 @@ def empty_snapshot(dim: int) -> Snapshot:
 
 
 class Search(Requests):
-    """`screened` is for a catalogue that has codes, and `capacity` is its room for rows if a shortlist is wanted."""
+    """A search of plain rows of this length, or of a catalogue with room for `coded` rows that have codes."""
 
     token: int  # names the snapshot; 0 for rows that are only pointed at
     snapshot: Snapshot
@@ -76,7 +76,7 @@ class Search(Requests):
     sieve: Sieve
     shortlist: Shortlist
 
-    def __init__(self, dim: int, *, screened: bool = False, capacity: int = 0) -> None:
+    def __init__(self, dim: int, *, coded: int = 0, shortlist: bool = False) -> None:
         super().__init__(
             dim,
             **dict.fromkeys(("token", "searcher", "waiting", "first", "last", "to_helpers"), 0),
@@ -84,9 +84,9 @@ class Search(Requests):
             helpers=shared(NO_INDICES),
             alone=np.zeros(1, np.int64),
             scan=Scan(dim, ROOM),
-            columns=Columns(dim, not screened),
-            sieve=Sieve(dim, HELD if screened else 0),
-            shortlist=Shortlist(dim, capacity),
+            columns=Columns(dim, coded or most_small_rows(dim)),
+            sieve=Sieve(dim, HELD if coded else 0),
+            shortlist=Shortlist(dim, coded * shortlist),
         )
 
     @compiled
@@ -177,16 +177,14 @@ class Search(Requests):
         self.begin(key)
         if allowed.span() >= _DRAW_FROM and key != 0 and largest_magnitude(theta) == 0.0 and scan.offer_at_random():
             return
+        is_bare = self.k() == 1 and allowed.is_open
+        if is_bare and self.columns.is_ready(scan.rows, self.chosen) and self.columns.sift(scan, theta):
+            return
         if allowed.listed:
             scan.offer_candidates()
         elif self.searcher:
             self.waiting = 1
-        elif not (
-            self.k() == 1
-            and allowed.is_open
-            and self.columns.is_ready(scan.rows, self.chosen)
-            and self.columns.sift(scan, theta)
-        ):
+        else:
             scan.offer_range(self.first, self.last)
 
     @inlined
@@ -212,7 +210,7 @@ class Search(Requests):
 
     @inlined
     def answer_group(self, offsets: Array) -> None:
-        if self.searcher:
+        if self.searcher and (self.waiting or offsets.size > 1):
             call_kernel(self.searcher, (self, offsets))
         for i in range(offsets.size):
             sibling(self, offsets[i]).answer()

@@ -20,6 +20,7 @@ HELD = 64
 _ALL = np.uint64(2**64 - 1)
 _USUAL_SCALE = 4 / 127  # a little above that of most standardised rows
 _WIDEST = 0.15  # of the scores' spread; a wider window costs more scoring than the second look that it saves
+_CROWDED = 32  # with more rows than this in a block, scoring them all is quicker
 _BY_LANES = 40  # up to this rank, the lanes' largest bounds nearly are the largest bounds
 
 
@@ -76,21 +77,30 @@ class Sieve(State):
     def hold(self, block: int, bounds: Any) -> None:
         tops, held = fold_block(bounds), self.held
         if simd.lanes_at_least(tops, float32(self.cut)):
-            simd.store(self.bounds, held * BLOCK, bounds)
-            simd.store(self.tops, held * TOPS, tops)
-            self.blocks[uint64(held)], self.held = block, held + 1
+            self._put(held, block, bounds, tops)
+            self.held = held + 1
+
+    @inlined
+    def _put(self, place: int, block: int, bounds: Any, tops: Any) -> None:
+        simd.store(self.bounds, place * BLOCK, bounds)
+        simd.store(self.tops, place * TOPS, tops)
+        self.blocks[uint64(place)] = block
 
     @outlined
     def sweep(self, packed: Array, scales: Array, start: int, stop: int) -> int:
         """Bound the blocks from `start` on, until `stop` or until no more can be held. Returns where it ended."""
         weights, bias, block = (self.probe.weights,), (self.bias,), start
-        while block < stop and self.held < HELD:
+        cut, held = float32(self.cut), self.held
+        while block < stop and held < HELD:
             if self.is_coarse:
                 sums = nibble_dots(packed, block, weights, bias)
             else:
                 sums = byte_dots(packed, block, weights, bias)
-            self.hold(block, bounds_of(sums[0], load_halves(scales, block * BLOCK)))
-            block += 1
+            bounds = bounds_of(sums[0], load_halves(scales, block * BLOCK))
+            tops = fold_block(bounds)
+            self._put(held, block, bounds, tops)  # with no branch, as it would often be a guess
+            block, held = block + 1, held + (simd.lanes_at_least(tops, cut) != 0)
+        self.held = held
         return block
 
     @outlined
@@ -148,8 +158,9 @@ class Sieve(State):
             if ceiling < math.inf:
                 bits &= ~simd.lanes_at_least(bounds, float32(ceiling))
             self.scored += simd.count_bits(bits)
-            if bits == _ALL and order.size == 0:
+            if simd.count_bits(bits) > _CROWDED and ceiling == math.inf and order.size == 0:
                 scan.offer_range(first, min(first + BLOCK, count))
+                simd.store(self.bounds, places[mark] * BLOCK, simd.splat(float32(-math.inf), BLOCK))  # no row twice
                 continue
             if count - first < BLOCK:
                 bits &= (uint64(1) << uint64(count - first)) - uint64(1)

@@ -11,13 +11,16 @@ from fastens.kernels import simd
 from fastens.kernels.codes import BLOCK
 from fastens.kernels.products import largest_magnitude
 
-_MOST_ENTRIES, _MOST_ROWS, _LEAST_ROWS = 4096, 256, 9
+_CODED_FROM_ENTRIES, _CODED_FROM_ROWS = 4096, 256
+_MOST_ENTRIES = 6144  # stay in the first-level cache
+_LEAST_ROWS = 9
 _PATIENCE = 4  # queries of the same rows, before copying them is likely to pay
 _RANGE = 1e15  # features and queries up to this size overflow nothing in float32
 
 
-def is_small(count: int, dim: int) -> bool:
-    return count <= _MOST_ROWS and -(-count // BLOCK) * BLOCK * dim <= _MOST_ENTRIES
+def most_small_rows(dim: int) -> int:
+    """A catalogue with no more rows than this needs no codes."""
+    return min(_CODED_FROM_ENTRIES // max(dim, 1), _CODED_FROM_ROWS) // BLOCK * BLOCK
 
 
 class Columns(State):
@@ -30,8 +33,10 @@ class Columns(State):
     weights: Array
     rough: Array
 
-    def __init__(self, dim: int, wanted: bool) -> None:
-        blocks, width = min(_MOST_ENTRIES // max(dim, 1), _MOST_ROWS) // BLOCK if wanted else 0, simd.padded(dim)
+    def __init__(self, dim: int, rows: int) -> None:
+        """With room for this many rows, unless they are too many."""
+        blocks, width = -(-rows // BLOCK), simd.padded(dim)
+        blocks *= blocks * BLOCK * dim <= _MOST_ENTRIES
         super().__init__(
             asked=0,
             used=0,
