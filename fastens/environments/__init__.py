@@ -12,9 +12,9 @@ from fastens.environments._base import (
 from fastens.environments._dataset import DatasetBandit, arm_labels, column_names
 from fastens.environments._instances import RandomInstances, on_sphere
 from fastens.environments._linear import NOISE_LAWS, LinearBandit, subgaussian_constant
-from fastens.environments._linear_worlds import LINKS
 from fastens.environments._log import LogBandit
 from fastens.environments._stretches import Source, Stretch, in_force, instance_count, stretches
+from fastens.fits import LINKS
 
 __all__ = [
     "LINKS",

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastens._runtime import Array, check
-from fastens.environments._linear import LinearBandit, Link
+from fastens.environments._linear import LinearBandit
+from fastens.fits import Link
 
 
 def on_sphere(rng: np.random.Generator, *shape: int) -> Array:

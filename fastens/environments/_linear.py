@@ -22,12 +22,12 @@ from fastens.actions import (
     supply_of,
 )
 from fastens.environments._base import Environment, World, blank_search
-from fastens.environments._linear_worlds import LAWS, LINKS, NEVER, Linear, Supplied
+from fastens.environments._linear_worlds import LAWS, NEVER, Linear, Supplied
+from fastens.fits import LINKS, Link
 from fastens.kernels.simd import padded
 
 NOISE_LAWS = ("gaussian", "bounded", "bernoulli")
 Noise = float | Literal["gaussian", "bounded", "bernoulli"]
-Link = Literal["identity", "logistic", "log"]
 Likeness = tuple[bool, Hashable]  # whether each instance has rows of its own, and all else that must agree
 
 _SMALL_SET = 2**13  # entries
@@ -136,10 +136,12 @@ class LinearBandit(Environment):
 
     def __getstate__(self) -> dict[str, Any]:
         """The same whether or not `actions` has been asked for, so that a sweep sees no edit in that."""
-        is_derived = self._rows is not None and self._rows.ndim == 2
-        return {name: value for name, value in vars(self).items() if not (is_derived and name == "actions")}
+        state = dict(vars(self))
+        if self._rows is not None and isinstance(actions := state.get("actions"), FiniteActions):
+            is_unchanged = np.array_equal(actions.features, self._rows) and actions.active.all()
+            del state["actions" if is_unchanged else "_rows"]
+        return state
 
-    @property
     def theta(self) -> Array:
         """θ*, in the shape in which it was given."""
         return self._theta.copy()

@@ -1,18 +1,15 @@
 """The compiled side of `LinearBandit`."""
 
-import math
-
 from fastens._runtime import Array, compiled, inlined, outlined
 from fastens.actions import Supply
 from fastens.environments._base import World
+from fastens.fits import mean_and_slope
 from fastens.kernels import random
 from fastens.kernels.poisson import poisson
 from fastens.kernels.products import copy_row, dot
 
 LAWS = ("gaussian", "bounded", "bernoulli", "poisson")
-LINKS = ("identity", "logistic", "log")
 _GAUSSIAN, _BOUNDED, _BERNOULLI, _POISSON = range(4)
-_IDENTITY, _LOGISTIC, _LOG = range(3)
 NEVER = 2**62
 
 
@@ -58,10 +55,7 @@ class Linear(World):
 
     @inlined
     def _mean(self) -> float:
-        score = dot(self.actions.chosen, self.theta)
-        if self.link == _IDENTITY:
-            return score
-        return math.exp(score) if self.link == _LOG else 1.0 / (1.0 + math.exp(-score))
+        return mean_and_slope(self.link, dot(self.actions.chosen, self.theta))[0]
 
     @inlined
     def respond(self) -> float:

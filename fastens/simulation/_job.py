@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastens._runtime import Array, check
 from fastens.actions import ActionSet, FiniteActions
-from fastens.environments import Environment, Source, arm_labels, instance_count
+from fastens.environments import Environment, Source, arm_labels, column_names, instance_count
 from fastens.policies import Entrant, PerArm, Policy
 from fastens.simulation._feedback import Feedback
 from fastens.simulation._records import require_trace_memory
@@ -143,6 +143,8 @@ def require_pairing(job: Job, environment: Any) -> None:
         )
     if policy.dim != environment.dim:
         raise ValueError(f"policy has dim {policy.dim}, but environment has dim {environment.dim}")
+    if policy.columns and (columns := column_names(environment)) not in (None, policy.columns):
+        raise ValueError(f"the policy has learnt from the columns {policy.columns}, but the environment has {columns}")
     if policy.arms is None:
         policy.require_playable(environment.actions)
     elif policy.arms != environment.arms:

@@ -8,6 +8,8 @@ from scipy import special, stats
 import fastens as fe
 from tests.reference.laws import assert_frequencies, assert_law, assert_white
 
+pytestmark = pytest.mark.filterwarnings("ignore:the default regularization")  # these policies only probe
+
 
 def trace(policy, environment, horizon, runs=1):
     """Each step's regret and reward, with a row for each run."""

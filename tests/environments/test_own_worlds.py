@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastens as fe
-from fastens.extend import ChangingWorld, Environment, World, compiled
+from fastens.extend import ChangingWorld, Environment, Model, Policy, World, compiled
 from tests.policies.kinds import KINDS
 from tests.simulation.test_python_policy import Random
 
@@ -83,3 +83,21 @@ def test_the_kind_of_world_must_suit_the_actions():
         Market(fe.Ball(3))
     with pytest.raises(TypeError, match="own field count"):
         Market(MarketBandit.actions, count=3)
+
+
+class Brittle(Model):
+    @compiled
+    def deviate(self, stream, out):
+        if self.ridge.steps == 4:
+            raise ArithmeticError("the policy's own")
+
+
+class Breaking(Policy):
+    def build_model(self, ridge):
+        return Brittle(ridge)
+
+
+@pytest.mark.slow
+def test_the_error_of_an_own_compiled_policy_comes_back_with_its_run_and_round():
+    with pytest.raises(ArithmeticError, match=r"(?s)the policy's own.*in run 0, round 7$"):
+        fe.simulate(Breaking(3), fe.LinearBandit(np.eye(3), [1, 2, 3]), horizon=9, delay=2)

@@ -70,6 +70,13 @@ def test_an_observer_gets_the_instance_and_the_theta_in_force(rng):
         assert_array_equal(seen["actions"][:, 0], actions)
 
 
+def test_a_change_to_the_catalogue_of_a_bandit_holds_in_its_copies():
+    bandit = fe.LinearBandit(np.eye(DIM), [1, 2, 3])
+    bandit.actions.discard([2])
+    for source in (pickle.loads(pickle.dumps(bandit)), lambda _: bandit):
+        assert set(fe.simulate(KINDS["ensemble"](DIM), source, runs=9, **OPTIONS).actions.flat) == {0, 1}
+
+
 def test_arrays_may_be_edited_after_they_are_handed_over(rng):
     actions, thetas = rng.standard_normal((2, 5, DIM)), rng.standard_normal((2, DIM))
     kept, bandits = actions[0].copy(), (fe.LinearBandit(actions[0], thetas[0]), fe.LinearBandit.stack(actions, thetas))

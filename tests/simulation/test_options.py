@@ -123,6 +123,26 @@ def test_a_warm_start_continues_from_what_was_learnt(rng, per_arm):
         assert result.diagnostics["y"][-1, -1] == pytest.approx(by_hand.predict(probe))
 
 
+def test_a_warm_start_refuses_columns_in_another_order():
+    frame, policy = pytest.importorskip("polars").DataFrame(np.eye(3), ["a", "b", "c"]), ENSEMBLE(3)
+    policy.update(frame, [1, 2, 3])
+    fe.simulate(policy, fe.LinearBandit(frame, [1, 2, 3]), horizon=5, warm_start=True)
+    with pytest.raises(ValueError, match=r"environment has \('c', 'a', 'b'\)"):
+        fe.simulate(policy, fe.LinearBandit(frame["c", "a", "b"], [1, 2, 3]), horizon=5, warm_start=True)
+
+
+@pytest.mark.parametrize("link", ["logistic", "log"])
+def test_a_policy_with_a_link_learns_from_its_bandit_and_refuses_other_rewards(rng, link):
+    actions, thetas = on_sphere(rng, 23, 3), 2 * on_sphere(rng, 8, 3)
+    result = fe.simulate(
+        ENSEMBLE(3, link=link), fe.LinearBandit.stack(actions, thetas, link=link), horizon=3000, seed=1, record=10
+    )
+    assert np.diff(result.regret.mean(axis=0))[-1] < 0.2 * result.regret[:, 0].mean()
+    turning = fe.LinearBandit([[1, 0, 0]], [[0.5, 0, 0], [-0.25, 0, 0]], changes=[6], noise=0)
+    with pytest.raises(ValueError, match=r"(?s)range of the policy's link.*run 0, round 8$"):
+        fe.simulate(ENSEMBLE(3, link=link), turning, horizon=9, delay=2)
+
+
 def test_a_warm_start_refuses_arms_in_another_order():
     bandit = fe.DatasetBandit.from_labels(np.eye(3), ["b", "c", "a"])
     with pytest.raises(ValueError, match=r"in the order \['a', 'b', 'c'\]"):

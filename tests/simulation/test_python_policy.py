@@ -59,6 +59,15 @@ def test_every_run_has_the_same_instance_and_noise_and_a_generator_of_its_own(rn
     assert_array_equal(fe.simulate(Random, stack, runs=2, **options).actions, plain.actions[:2])
 
 
+def test_it_is_not_shown_discarded_actions():
+    catalogue = fe.FiniteActions(np.arange(18).reshape(6, 3))
+    catalogue.discard([0, 3, 5])
+    result = fe.simulate(Random, fe.LinearBandit(catalogue, [1, 0, 0], noise=0), horizon=60, seed=1, trace=True)
+    assert set(result.actions[0]) == {1, 2, 4}
+    assert_array_equal(result.rewards, 3 * result.actions)
+    assert result.regret[0, -1] == (12 - result.rewards).sum()
+
+
 @pytest.mark.parametrize(
     ("problem", "choice", "error", "message"),
     [
