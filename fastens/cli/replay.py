@@ -21,6 +21,7 @@ from fastens.simulation import format_table
 
 _FLAGS_OF_MODES = {
     **dict.fromkeys(("policy", "link"), ("replay", "--train")),
+    "save": ("--train",),
     "confidence": ("--train", "--load", "--target"),
     **dict.fromkeys(("runs", "jobs", "floor", "shuffle", *common.FEEDBACK), ("replay",)),
 }
@@ -46,8 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("fixed policies", "IPS, self-normalised and doubly robust estimates.")
     fixed = group.add_mutually_exclusive_group()
     fixed.add_argument("--train", type=float, metavar="SHARE", help="train on this first share, evaluate on the rest")
-    fixed.add_argument("--load", metavar="FILE", help="a saved PerArm; needs --raw")
+    fixed.add_argument("--load", metavar="FILE", help="a saved PerArm, whose coding reads the log")
     fixed.add_argument("--target", metavar="FILE", help="probabilities under a header of arms: one row, or the log's")
+    group.add_argument("--save", metavar="FILE", help="write the policy that --train trained, with its coding")
     group.add_argument("--confidence", type=float, help="of the intervals (default: 0.95)")
     add_reading_flags(parser)
 
@@ -57,17 +59,24 @@ def run(args: argparse.Namespace) -> None:
     for flag, modes in _FLAGS_OF_MODES.items():
         if getattr(args, flag) is not None and mode not in modes:
             raise ValueError(f"--{flag.replace('_', '-')} goes only with {' or '.join(modes)}, not with {mode}")
-    if mode == "--load" and not args.raw:
-        raise ValueError("--load needs --raw, as scaling by this file would change the features that the policy knows")
     entries = common.parse_entries(args.policy or ["ensemble"], own_kinds(args.imports))
-    coding = coding_of(entry.kind for entry in entries.values())
+    if args.save is not None and len(entries) > 1:
+        raise ValueError("--save writes one policy, so give only one --policy")
+    common.check_outputs({"--save": args.save}, [args.file])
+    saved = _saved(args) if mode == "--load" else None
+    coding = coding_of([saved, *(entry.kind for entry in entries.values())])
     columns = {role: getattr(args, role) for role in ("action", "reward", "probability", "context")}
     log = data.read_log(args.file, **columns, coding=coding, **reading_options(args))
     description = log.description + ("" if args.probability else "; logging taken as uniform")
     seed = check.seed_key(None) % 10**9 if args.seed is None else args.seed
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
-        results = (_replayed if mode == "replay" else _estimated)(args, log, seed, entries)
+        if mode == "replay":
+            results = _replayed(args, log, seed, _learners(args, log, seed, entries))
+        elif mode == "--train":
+            results = _trained(args, log, _learners(args, log, seed, entries))
+        else:
+            results = _estimated(args, log, {args.load or args.target: _table(args, log) if saved is None else saved})
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"warning: {message}", file=sys.stderr)
     if mode in _FLAGS_OF_MODES["policy"]:
@@ -83,39 +92,49 @@ def _learners(args: argparse.Namespace, log: data.Log, seed: int, entries: dict[
     return common.build_players(entries, log.contexts.shape[1], np.unique(log.actions), defaults)
 
 
-def _replayed(
-    args: argparse.Namespace, log: data.Log, seed: int, entries: dict[str, common.Entry]
-) -> list[dict[str, Any]]:
+def _replayed(args: argparse.Namespace, log: data.Log, seed: int, learners: dict[str, Any]) -> list[dict[str, Any]]:
     options = {"runs": 20 if args.runs is None else args.runs, "seed": seed, "n_jobs": args.jobs, "record": 1}
     options |= common.given(args, *common.FEEDBACK)
     return [
         replay(policy, log, floor=args.floor, shuffle=bool(args.shuffle), **options).summary() | {"policy": name}
-        for name, policy in _learners(args, log, seed, entries).items()
+        for name, policy in learners.items()
     ]
 
 
-def _estimated(
-    args: argparse.Namespace, log: data.Log, seed: int, entries: dict[str, common.Entry]
-) -> list[dict[str, Any]]:
-    targets: dict[str, Any]
-    if args.train is not None:
-        cut = round(check.number(args.train, "--train", high=1.0) * len(log.actions))
-        if not 0 < cut < len(log.actions):
-            raise ValueError(f"--train {args.train} must leave rows both to train on and to evaluate on")
-        targets = _learners(args, log, seed, entries)
-        for name, policy in targets.items():
-            if not isinstance(policy, PerArm):
-                raise ValueError(f"--policy {name}: a plain Python policy gives no probabilities, which --train needs")
-            policy.update(log.contexts[:cut], log.actions[:cut], log.rewards[:cut])
-        fields = ("contexts", "actions", "rewards", *(["probabilities"] if args.probability else []))
-        log = dataclasses.replace(log, **{field: getattr(log, field)[cut:] for field in fields})
-    elif args.load is not None:
-        targets = {args.load: load(args.load)}
-        if not isinstance(targets[args.load], PerArm):
-            raise ValueError(f"--load {args.load} holds a {type(targets[args.load]).__name__}, not a PerArm")
-    else:
-        arms = {str(arm): arm for arm in np.unique(log.actions).tolist()}
-        targets = {args.target: data.read_table(args.target, header=True).rename(columns=arms)}
+def _trained(args: argparse.Namespace, log: data.Log, learners: dict[str, Any]) -> list[dict[str, Any]]:
+    cut = round(check.number(args.train, "--train", high=1.0) * len(log.actions))
+    if not 0 < cut < len(log.actions):
+        raise ValueError(f"--train {args.train} must leave rows both to train on and to evaluate on")
+    for name, policy in learners.items():
+        if not isinstance(policy, PerArm):
+            raise ValueError(f"--policy {name}: a plain Python policy gives no probabilities, which --train needs")
+        policy.update(log.contexts[:cut], log.actions[:cut], log.rewards[:cut])
+    fields = ("contexts", "actions", "rewards", *(["probabilities"] if args.probability else []))
+    results = _estimated(args, dataclasses.replace(log, **{f: getattr(log, f)[cut:] for f in fields}), learners)
+    if args.save is not None:
+        (policy,) = learners.values()
+        policy.coding = log.coding
+        policy.save(args.save)
+    return results
+
+
+def _saved(args: argparse.Namespace) -> PerArm:
+    policy = load(args.load)
+    if not isinstance(policy, PerArm):
+        raise ValueError(f"--load {args.load} holds a {type(policy).__name__}, not a PerArm")
+    if policy.coding is None and not args.raw:
+        raise ValueError(
+            f"--load {args.load} has no coding, so it needs --raw: scaling by this file would change its features"
+        )
+    return policy
+
+
+def _table(args: argparse.Namespace, log: data.Log) -> Any:
+    arms = {str(arm): arm for arm in np.unique(log.actions).tolist()}
+    return data.read_table(args.target, header=True).rename(columns=arms)
+
+
+def _estimated(args: argparse.Namespace, log: data.Log, targets: dict[str, Any]) -> list[dict[str, Any]]:
     confidence = 0.95 if args.confidence is None else args.confidence
     return [
         {"policy": name, **estimate}

@@ -8,6 +8,8 @@ import numpy as np
 
 from fastens._runtime import Array, check, require_extra
 from fastens.data import Log
+from fastens.features import needs_coding
+from fastens.policies import PerArm, column_names
 
 _LEAST_PROBABILITY = 1e-30  # keeps squares of weighted rewards finite
 
@@ -32,10 +34,19 @@ def log_parts(log: Any) -> tuple[Any, list[Any], Any, Any]:
     return log[0], list(actions), log[2], (*log, None)[3]
 
 
-def checked_log(log: Any, arms: Sequence[Any], names: check.Names) -> Decisions:
+def checked_log(log: Any, arms: Sequence[Any], policy: PerArm | None) -> Decisions:
+    """With the contexts as the features that `policy` knows."""
     contexts, actions, rewards, chances = log_parts(log)
-    if names and isinstance(log, Log):
-        contexts = require_extra("pandas", "data").DataFrame(contexts, columns=log.names)
+    names, coding = (None, None) if policy is None else (column_names(policy), policy.coding)
+    if isinstance(log, Log):
+        if coding is not None and log.coding not in (None, coding):
+            raise ValueError(
+                "the log's columns are coded otherwise than the policy's; read it with coding=policy.coding"
+            )
+        if names and names != log.names:
+            contexts = require_extra("pandas", "data").DataFrame(contexts, columns=log.names)
+    elif coding is not None and needs_coding(contexts, coding):
+        contexts = coding(contexts)
     contexts = check.floats(check.align(contexts, "contexts", names)[0], "contexts", (len(actions), None))
     if contexts.size == 0:
         raise ValueError("the log must have at least one row and one column of contexts")

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastens._runtime import Array, check
 from fastens.data import Log
 from fastens.experiments._logs import Decisions, checked_log, log_parts, require_logged, warn_unlogged
-from fastens.policies import Greedy, PerArm, column_names, has_exact_probabilities
+from fastens.policies import Greedy, PerArm, has_exact_probabilities
 from fastens.simulation import Summary, standard_error
 
 _FOLDS = 5
@@ -59,7 +59,7 @@ def estimate_value(
         return _estimates(*_weighted_slots(target, *log), {}, confidence)
     if isinstance(target, PerArm):
         arms = target.arms
-        decisions = checked_log(log, arms, column_names(target))
+        decisions = checked_log(log, arms, target)
         check.require_shape(decisions.contexts, "contexts", (None, target.dim))
         chances = _policy_chances(target, decisions.contexts)
     else:

@@ -13,7 +13,7 @@ from fastens._runtime import Array, check
 from fastens.data import Log
 from fastens.environments import LogBandit
 from fastens.experiments._logs import checked_log, log_parts, warn_unlogged
-from fastens.policies import PerArm, column_names
+from fastens.policies import PerArm
 from fastens.simulation import Summary, simulate
 
 _OPTIONS = {"runs", "seed", "n_jobs", "executor", "progress", "record", "trace", "delay", "batch", "warm_start"}
@@ -95,8 +95,7 @@ def replay(
     if unknown := options.keys() - _OPTIONS:
         raise TypeError(f"replay has no option {min(unknown)!r}")
     arms = policy.arms if isinstance(policy, PerArm) else sorted(set(log_parts(log)[1]))
-    names = column_names(policy) if isinstance(policy, PerArm) else None
-    contexts, logged, rewards, chances = checked_log(log, arms, names)
+    contexts, logged, rewards, chances = checked_log(log, arms, policy if isinstance(policy, PerArm) else None)
     level = float(chances.min()) if floor is None else check.number(floor, "floor", high=1.0, open_low=True)
     bandit = LogBandit(contexts, logged, rewards, level / chances, len(arms), check.flag(shuffle, "shuffle"))
     _warn_few_rows(chances, level, floor is None)

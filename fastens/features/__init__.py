@@ -7,6 +7,7 @@ from fastens.features._coding import (
     coding_to_header,
     columns_of,
     missing_values_of,
+    needs_coding,
 )
 from fastens.features._columns import MISSING, Column, is_missing, listing, tidy
 from fastens.features._context import Context, cross_rows, require_crossing
@@ -30,6 +31,7 @@ __all__ = [
     "learn_coding",
     "listing",
     "missing_values_of",
+    "needs_coding",
     "require_crossing",
     "tidy",
 ]

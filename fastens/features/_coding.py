@@ -107,6 +107,15 @@ def missing_values_of(coding: Coding) -> frozenset[str]:
     return coding._missing_values
 
 
+def needs_coding(values: Any, coding: Coding) -> bool:
+    """Whether these are a table's rows, and not features already."""
+    if isinstance(values, Mapping) or (isinstance(values, list) and values and isinstance(values[0], Mapping)):
+        return True
+    names = check.column_names(values)
+    # Where the coding only scales, raw columns and features have the same names, and are taken as raw.
+    return names is not None and (set(coding.columns) <= set(names) or set(names) != set(coding.names))
+
+
 def _width(columns: Sequence[Column], constant: bool) -> int:
     return constant + sum(1 if column.categories is None else len(column.categories) for column in columns)
 

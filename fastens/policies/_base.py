@@ -21,7 +21,7 @@ from fastens._runtime import (
     saved_arrays,
 )
 from fastens.actions import Request, serve, visit
-from fastens.features import Coding, coding_from_header, coding_to_header
+from fastens.features import Coding, coding_from_header, coding_to_header, needs_coding
 from fastens.fits import BLOCK, LINKS, REWARD_RANGES, Block, Statistics, totals_of
 from fastens.policies._merging import merge_into, totals_from
 from fastens.policies._player import FAR_OFF, UNSAFE, Player
@@ -261,7 +261,7 @@ class BasePolicy:
         """With columns in the order that `attribute` holds. Names that are new go to `found`, to keep on success."""
         if type(values) is np.ndarray:
             return values
-        if self._coding is not None and attribute == "_names" and _needs_coding(values, self._coding):
+        if self._coding is not None and attribute == "_names" and needs_coding(values, self._coding):
             return self._coding(values)
         values, names = check.align(values, name, getattr(self, attribute))
         if names != getattr(self, attribute):
@@ -340,14 +340,6 @@ class BasePolicy:
 
 
 _block = functools.lru_cache(maxsize=4)(Block)
-
-
-def _needs_coding(values: Any, coding: Coding) -> bool:
-    if isinstance(values, Mapping) or (isinstance(values, list) and values and isinstance(values[0], Mapping)):
-        return True
-    names = check.column_names(values)
-    # Where the coding only scales, raw columns and features have the same names, and are taken as raw.
-    return names is not None and (set(coding.columns) <= set(names) or set(names) != set(coding.names))
 
 
 def magnitudes(rows: Array) -> Array:

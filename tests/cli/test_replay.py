@@ -48,6 +48,28 @@ def test_fixed_policies(frame, capsys):
     policy.update(frame[["v", "u"]], frame.arm, frame.won)  # not the file's order of columns
     policy.save("policy.npz")
     assert results(capsys, "--load", "policy.npz", "--raw")[1]["value"] > 0.95
+    assert main([*COMMAND, "--load", "policy.npz"]) == 2
+    assert "needs --raw" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [[], ["--kernel", "16"]])
+def test_a_saved_policy_reads_another_log_with_its_coding(frame, capsys, flags):
+    frame = frame.assign(u=100 * frame.u + 5000, colour=np.where(frame.v > 0, "blue", "green"))
+    frame.to_csv("log.csv", index=False)
+    results(capsys, "--train", "0.5", "--save", "policy", *flags)
+    later = frame[frame.u > 5030].replace("green", "red").iloc[:, ::-1]  # scaled by itself, half would be below 0
+    later.to_csv("log.csv", index=False)
+    assert main([*COMMAND, "--json", "--load", "policy"]) == 0
+    output = json.loads(capsys.readouterr().out)
+    assert output["results"][1]["value"] > 0.95
+    assert "unseen in 'colour' ('red')" in output["log"]
+
+    policy = fe.load("policy")
+    with pytest.warns(RuntimeWarning, match="colour"):
+        direct = fe.estimate_value(policy, (later, later.arm, later.won, later.p))
+    assert direct["snips"]["value"] == pytest.approx(output["results"][1]["value"])
+    with pytest.raises(ValueError, match=r"coding=policy\.coding"):
+        fe.estimate_value(policy, fe.data.read_log("log.csv", action="arm", reward="won", probability="p"))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +77,10 @@ def test_fixed_policies(frame, capsys):
     [
         (["--train", "1"], "must leave rows"),
         (["--train", "0.5", "--runs", "2"], "--runs goes only with"),
-        (["--load", "policy.npz"], "needs --raw"),
+        (["--save", "policy"], "--save goes only with --train"),
+        (["--train", "0.5", "--save", "log.csv"], "would overwrite"),
+        (["--train", "0.5", "--save", "policy", "--policy", "greedy", "--policy", "linucb"], "only one --policy"),
+        (["--drop", "won"], "but --drop names it"),
         (["--floor", "0"], "floor must be"),
         (["--target", "absent.csv"], "absent.csv"),
     ],
