@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from fastens._runtime._jit.digest import fingerprint
 from fastens._runtime._jit.kernel import Kernel, call_template
 from fastens._runtime._jit.keys import is_own
-from fastens._runtime._jit.lowering import NOT_WHOLE
 from fastens._runtime._jit.pieces import NamedType
+from fastens._runtime._jit.rounding import NOT_WHOLE
 
 __all__ = [
     "NOT_WHOLE",

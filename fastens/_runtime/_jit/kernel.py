@@ -18,6 +18,7 @@ from fastens._runtime._jit import machine, pieces
 from fastens._runtime._jit.guard import guarded
 from fastens._runtime._jit.keys import is_own
 from fastens._runtime._jit.pipeline import Draft
+from fastens._runtime._jit.shortcuts import call_quickly
 
 _SMALL_LINES = 400  # of IR. A user's @njit function is given a copy of such a piece, which it can inline.
 
@@ -128,6 +129,8 @@ def _call(kernel: Kernel, context: Any, builder: Any, signature: Any, args: Any)
     piece, caller = pieces.piece_of(kernel, tuple(signature.args)), context.active_code_library
     if isinstance(caller, Draft):
         caller.callees[piece.key] = piece
+        if caller.is_plain and not (piece.allocates or isinstance(piece.return_type, types.Optional)):
+            return call_quickly(context, builder, piece.symbol, signature, args)
     else:
         _lend(piece, context, builder.module)
     result = context.call_internal(builder, piece.describe(tuple(signature.args)), signature, args)

@@ -23,10 +23,7 @@ from fastens._runtime._jit.bytecode import all_names, outside_values
 from fastens._runtime._jit.digest import Digest, is_foundation, name_of, package_of
 from fastens._version import __version__
 
-_COMPILER = (
-    "_state_type",
-    *(f"_jit.{name}" for name in ("__init__", "kernel", "lowering", "machine", "pieces", "pipeline")),
-)
+_COMPILER = ("kernel", "machine", "pieces", "pipeline", "rounding", "shortcuts")
 _LARGEST_CONSTANT_BYTES = 10**6  # Numba refers to a larger array, or a strided one, by its address
 _SELF_DESCRIBING = (
     *(types.Number, types.Boolean, types.NoneType, types.UnicodeType, types.RangeType, types.SliceType),
@@ -213,7 +210,7 @@ def _target() -> str:
 
 def _stamp() -> str:
     """The versions, and the code of our compiler as it is at import, which no kernel refers to."""
-    names = [f"fastens._runtime.{name}".removesuffix(".__init__") for name in _COMPILER]
+    names = ["fastens._runtime._state_type", __package__, *(f"{__package__}.{name}" for name in _COMPILER)]
     specs: list[Any] = [importlib.util.find_spec(name) for name in names]
     versions = __version__, sys.version, np.__version__, numba.__version__, llvmlite.__version__
     return Digest().of(

@@ -5,30 +5,33 @@ Numba would do both for every function, and again inside each of its callers.
 
 import functools
 import importlib
-from typing import Any, ClassVar
+from typing import Any
 
-from numba.core import compiler, funcdesc, itanium_mangler, typed_passes, types, untyped_passes
+from numba.core import compiler, funcdesc, itanium_mangler, typed_passes, untyped_passes
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
 from numba.core.environment import Environment
+from numba.core.lowering import Lower
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from fastens._runtime._jit.bytecode import nested_code
 from fastens._runtime._jit.keys import is_own
-from fastens._runtime._jit.lowering import CheckedLower, QuickLower
+from fastens._runtime._jit.rounding import CheckedLower
+from fastens._runtime._jit.shortcuts import QuickLower, QuickTyping
 
 _NEEDLESS = (
     *(untyped_passes.WithLifting, untyped_passes.InlineClosureLikes, untyped_passes.MakeFunctionToJitFunction),
     *(typed_passes.NopythonRewrites, typed_passes.NoPythonSupportedFeatureValidation, typed_passes.IRLegalization),
 )
-"""For a function of ours that makes no arrays and has no inner functions. The last marks where variables die."""
+"""For a plain function: one of ours, with no new arrays, inner functions or `try`. It needs no `del`s either."""
 _drafts: list["Draft"] = []
 
 
 class Draft:
     """Stands in for Numba's code library, and collects what the lowering of one function gives it."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, *, is_plain: bool = False) -> None:
+        self.is_plain = is_plain  # whether the function may take the shortcuts
         self.key, self.codegen = key, cpu_target.target_context.codegen()
         self.modules: list[Any] = []
         self.libraries: dict[Any, None] = {}  # Numba's own, and those of users' @njit functions
@@ -56,7 +59,9 @@ def lower(function: Any, argument_types: tuple[Any, ...], key: str, *, inline: b
     flags = cpu_target.options.parse_as_flags(compiler.Flags(), options)
     contexts = cpu_target.typing_context, cpu_target.target_context
     load_definitions()
-    _drafts.append(Draft(key))
+    code = function.__code__
+    is_plain = is_own(function) and not (allocates or nested_code(code) or code.co_exceptiontable)
+    _drafts.append(Draft(key, is_plain=is_plain))
     try:
         compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, pipeline_class=_Compiler)
         return _drafts[-1]
@@ -89,35 +94,13 @@ def load_definitions() -> None:
     cpu_target.target_context.refresh()
 
 
-class _Typing:
-    """Numba's typing context, which remembers the result of an operator. Numba tries dozens of templates each time."""
-
-    _signatures: ClassVar[dict[Any, Any]] = {}
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
-        is_operator = getattr(getattr(function, "typing_key", None), "__module__", None) == "_operator"
-        if not (is_operator and all(isinstance(kind, types.Number) for kind in args)):
-            return self._context.resolve_function_type(function, args, kws)
-        key = function, *args
-        if key not in self._signatures:
-            self._signatures[key] = self._context.resolve_function_type(function, args, kws)
-        return self._signatures[key]
-
-
 class _Compiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
-        builder, function = compiler.DefaultPassBuilder, self.state.func_id.func
+        builder, is_plain = compiler.DefaultPassBuilder, _drafts[-1].is_plain
         usual = builder.define_untyped_pipeline(self.state).passes + builder.define_typed_pipeline(self.state).passes
         last = [typed_passes.NoPythonSupportedFeatureValidation, typed_passes.IRLegalization, _Lowering]
-        is_plain = is_own(function) and not self.state.flags.nrt and not nested_code(function.__code__)
         if is_plain:
-            self.state.typingctx = _Typing(self.state.typingctx)
+            self.state.typingctx = QuickTyping(self.state.typingctx)
         passes = PassManager("nopython")
         for step in [step for step, _ in usual] + last:
             if not (is_plain and step in _NEEDLESS):
@@ -138,7 +121,7 @@ class _Lowering(LoweringPass):
         draft.description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             *typed, mangler=draft.mangle, inline=state.flags.forceinline, noalias=False, abi_tags=()
         )
-        kind = QuickLower if is_own(state.func_id.func) else CheckedLower
+        kind = QuickLower if draft.is_plain else Lower if is_own(state.func_id.func) else CheckedLower
         with state.targetctx.push_code_library(draft):
             lowerer = kind(state.targetctx, draft, draft.description, state.func_ir, metadata=state.metadata)
             lowerer.lower()
