@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 from numba.core import cgutils, config
 from numba.core.environment import Environment, lookup_environment
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 from fastens._runtime._jit.guard import guarded
 from fastens._runtime._jit.pipeline import load_definitions
@@ -77,8 +78,10 @@ def simplify(draft: Any, symbol: str) -> Lowered:
             passes = builder.getFunctionPassManager()
             passes.add_refprune_pass()
             passes.run(function, builder)
+    declared = [function.name for function in module.functions if function.is_declaration]
     for library in draft.libraries:
-        module.link_in(library._get_module_for_linking(), preserve=True)
+        if library is not rtsys.library or any(name.upper().startswith("NRT_") for name in declared):
+            module.link_in(library._get_module_for_linking(), preserve=True)
     # Numba's names are unique only within a process. It finds reference counts by theirs, so those stay.
     _hide(function for function in module.functions if function.name != symbol and not function.name.startswith("NRT_"))
     text, variables, needs = str(module), list(module.global_variables), []

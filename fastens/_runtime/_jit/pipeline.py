@@ -7,23 +7,28 @@ import functools
 import importlib
 from typing import Any
 
-from numba.core import compiler, funcdesc, itanium_mangler, typed_passes, untyped_passes
+from numba.core import compiler, funcdesc, itanium_mangler
+from numba.core import typed_passes as typed
+from numba.core import untyped_passes as untyped
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
 from numba.core.environment import Environment
 from numba.core.lowering import Lower
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
+from numba.core.targetconfig import ConfigStack
 
 from fastens._runtime._jit.bytecode import nested_code
 from fastens._runtime._jit.keys import is_own
 from fastens._runtime._jit.rounding import CheckedLower
 from fastens._runtime._jit.shortcuts import QuickLower, QuickTyping
 
-_NEEDLESS = (
-    *(untyped_passes.WithLifting, untyped_passes.InlineClosureLikes, untyped_passes.MakeFunctionToJitFunction),
-    *(typed_passes.NopythonRewrites, typed_passes.NoPythonSupportedFeatureValidation, typed_passes.IRLegalization),
+_PLAIN_PASSES = (
+    *(untyped.TranslateByteCode, untyped.FixupArgs, untyped.IRProcessing, untyped.RewriteSemanticConstants),
+    *(untyped.DeadBranchPrune, untyped.GenericRewrites, untyped.ReconstructSSA),
+    *(typed.NopythonTypeInference, typed.PreLowerStripPhis, typed.InlineOverloads),
 )
-"""For a plain function: one of ours, with no new arrays, inner functions or `try`. It needs no `del`s either."""
+"""All that a plain function needs: one of ours with no new arrays, inner functions, `try` or `_SPECIAL_NAMES`."""
+_SPECIAL_NAMES = frozenset(("literally", "literal_unroll", "isinstance", "hasattr"))
 _drafts: list["Draft"] = []
 
 
@@ -60,10 +65,12 @@ def lower(function: Any, argument_types: tuple[Any, ...], key: str, *, inline: b
     contexts = cpu_target.typing_context, cpu_target.target_context
     load_definitions()
     code = function.__code__
-    is_plain = is_own(function) and not (allocates or nested_code(code) or code.co_exceptiontable)
+    is_special = allocates or nested_code(code) or code.co_exceptiontable or _SPECIAL_NAMES & {*code.co_names}
+    is_plain = is_own(function) and not is_special
     _drafts.append(Draft(key, is_plain=is_plain))
     try:
-        compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, pipeline_class=_Compiler)
+        kind = _PlainCompiler if is_plain else _Compiler
+        compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, pipeline_class=kind)
         return _drafts[-1]
     finally:
         _drafts.pop()
@@ -96,17 +103,23 @@ def load_definitions() -> None:
 
 class _Compiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
-        builder, is_plain = compiler.DefaultPassBuilder, _drafts[-1].is_plain
-        usual = builder.define_untyped_pipeline(self.state).passes + builder.define_typed_pipeline(self.state).passes
-        last = [typed_passes.NoPythonSupportedFeatureValidation, typed_passes.IRLegalization, _Lowering]
-        if is_plain:
-            self.state.typingctx = QuickTyping(self.state.typingctx)
-        passes = PassManager("nopython")
-        for step in [step for step, _ in usual] + last:
-            if not (is_plain and step in _NEEDLESS):
-                passes.add_pass(step, step.name())
+        builder, passes = compiler.DefaultPassBuilder, PassManager("nopython")
+        passes.passes += builder.define_untyped_pipeline(self.state).passes
+        passes.passes += builder.define_typed_pipeline(self.state).passes
+        for step in (typed.NoPythonSupportedFeatureValidation, typed.IRLegalization, _Lowering):
+            passes.add_pass(step, step.name())
         passes.finalize()
         return [passes]
+
+
+class _PlainCompiler(compiler.CompilerBase):
+    def _compile_core(self) -> None:
+        self.state.typingctx = QuickTyping(self.state.typingctx)
+        with ConfigStack().enter(self.state.flags):
+            for kind in (*_PLAIN_PASSES, _Lowering):
+                step = kind()
+                step.analysis = {kind: None}  # which one pass looks up, and does not use
+                step.run_pass(self.state)
 
 
 @register_pass(mutates_CFG=False, analysis_only=True)
