@@ -12,7 +12,7 @@ from numba.core import cgutils, ir, lowering, types
 from numba.core.typing import signature as make_signature
 
 _SCALARS = (types.Integer, types.Float)
-_COMPARISONS = {min: "<", max: ">"}
+_COMPARISONS: dict[Any, str] = {min: "<", max: ">"}
 
 
 class QuickTyping:
