@@ -95,7 +95,8 @@ def test_compiled_callers_get_the_same_bits(rng):
         return inverse, unit, pivots, sums, total, kernels.argmax(X, sums[0]), kernels.random_word(stream)
 
     arguments = rng.standard_normal((9, 5)), rng.standard_normal((9, 6))
-    for compiled, plain in zip(numba.njit(use_all)(*arguments), use_all(*arguments), strict=True):
+    # Python goes first, which loads private copies of the kernels that the compiled caller must not link to.
+    for plain, compiled in zip(use_all(*arguments), numba.njit(use_all)(*arguments), strict=True):
         assert_array_equal(compiled, plain)
 
 

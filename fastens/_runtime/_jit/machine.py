@@ -134,4 +134,5 @@ def _join(modules: Iterable[Any]) -> Any:
 def _hide(functions: Iterable[Any]) -> None:
     for function in functions:
         if not function.is_declaration:
-            function.linkage = "internal"
+            # LLVM may now change how it is called, yet the engine would still link other code to it by its old name.
+            function.linkage, function.name = "internal", f"{function.name}.internal"
