@@ -45,19 +45,19 @@ class Columns:
         return self._row
 
     def table(self, items: Sequence[Any]) -> Array:
-        """A row for each item, without the constant and the spare columns."""
+        """A row for each item, with 0 for the constant, which adds the same to every score."""
         if _SEQUENCES.issuperset(map(type, items)) and set(map(len, items)) == {self._length}:
             values = tuple(chain.from_iterable(items))
             if _are_numbers(values):
-                table = np.empty((len(items), self._length))
-                struct.pack_into(f"{len(values)}d", table.data, 0, *values)
+                table, packed = np.zeros((len(items), self.width)), struct.pack(f"{len(values)}d", *values)
+                table[:, 1 : 1 + self._length] = np.ndarray((len(items), self._length), buffer=packed)
                 return table
         rows = [_entries(item) for item in items]
         self._register(chain.from_iterable(rows))
-        table = np.zeros((len(rows), len(self._places)))
+        table = np.zeros((len(rows), self.width))
         for number, entries in enumerate(rows):
             for name, value in entries.items():
-                table[number, self._places[name] - 1] = value
+                table[number, self._places[name]] = value
         return table
 
     @property
@@ -69,10 +69,10 @@ class Columns:
             self._places.setdefault(name, len(self._places) + 1)
         if (count := len(self._places)) == len(self._names):
             return
-        self._names, self._format = tuple(self._places), f"{count}d"
-        self._length = count if self._names == tuple(range(count)) else -1
         if count >= self.width:  # grow by an eighth at least, so that models are rebuilt rarely
             self._row = np.eye(1, math.ceil(max(count + 1, 1.125 * self.width) / self._step) * self._step)[0]
+        known = tuple(self._places)
+        vars(self).update(_names=known, _format=f"{count}d", _length=count if known == tuple(range(count)) else -1)
 
 
 def _are_numbers(values: Sequence[Any]) -> bool:

@@ -1,104 +1,151 @@
 """Ensembles that take on features and arms as a host reveals them."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastens._runtime import LIMIT, Array, check
 from fastens.adapters._columns import Columns
-from fastens.policies import NUMBERS, EnsembleSampling, PerArm, carry_over
+from fastens.fits import LINKS, REWARD_RANGES
+from fastens.policies import NUMBERS, EnsembleSampling, PerArm, Positions, arm_positions, carry_over
 
 
 class _Growing:
     policy: Any = None
+    _reward_range = REWARD_RANGES[0]
 
     def __init__(self, options: Mapping[str, Any], seed: Any) -> None:
         self._options: dict[str, Any] = dict(options, algorithm=2)  # its members are vectors that can be moved
         if not isinstance(options.get("ensemble_size", 0), int | np.integer):
             raise TypeError(f"ensemble_size must be an integer, not {options['ensemble_size']!r:.40}")
+        for name in ("regularization", "prior_mean"):
+            if np.iterable(value := options.get(name)) and not isinstance(value, str):
+                raise TypeError(f"{name} must be one number for all features, as these may appear at any time")
         self._seeds = np.random.default_rng(check.seed_key(seed))
         self._contexts = Columns(4)
-        self._ensemble(1)  # refuses bad options now
+        link = self._ensemble(1).options["link"]  # refuses bad options now
+        self._reward_range = REWARD_RANGES[LINKS.index(link)]
+
+    def checked_reward(self, reward: Any) -> Any:
+        """Before a new feature or arm is noted, so that a bad reward changes nothing."""
+        if type(reward) not in NUMBERS or not abs(reward) <= LIMIT:
+            reward = float(check.floats(reward, "reward", ()))
+        least, greatest = self._reward_range
+        if not least <= reward <= greatest:
+            link = self._options["link"]
+            raise ValueError(f"reward must lie in [{least:g}, {greatest:g}] under link={link!r}, not be {reward}")
+        return reward
 
     def _ensemble(self, dim: int) -> EnsembleSampling:
         return EnsembleSampling(dim, **self._options, seed=self._seeds)
 
 
-class LabelledArms(_Growing):
-    """A model of the context for each label."""
+class _Offer(NamedTuple):
+    labels: list[Any]
+    places: dict[Hashable, int]  # of each label among them
+    candidates: Positions | None  # None for all arms
 
-    _labels: Any = None  # the last offer, for which `_mask` and `_positions` hold
+
+class LabelledArms(_Growing):
+    """A model of the context for each label. A label that is offered twice counts once."""
+
+    _offer: Any = None  # the last one, as hosts mostly repeat it
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_offer": None}
+
+    def is_repeat(self, labels: Sequence[Any]) -> bool:
+        return self._offer is not None and (labels if type(labels) is list else list(labels)) == self._offer.labels
 
     def select(self, context: Any, labels: Sequence[Hashable]) -> Any:
-        row = self._offer(context, labels)
-        return self.policy.select(row, mask=self._mask if self._mask.size else None)
+        row = self._prepare(context, labels)
+        return self.policy.select(row, candidates=self._offer.candidates)
 
-    def votes(self, context: Any, labels: Sequence[Hashable]) -> list[float]:
-        """Proportional to the chance of each label."""
-        row = self._offer(context, labels)
-        return self.policy.probabilities(row, mask=self._mask if self._mask.size else None)[self._positions].tolist()
+    def draw(self, context: Any, labels: Sequence[Hashable]) -> tuple[int, float]:
+        """The place of a choice among `labels`, and its chance."""
+        row = self._prepare(context, labels)
+        label, chance = self.policy.select(row, candidates=self._offer.candidates, return_probabilities=True)
+        return self._offer.places[label], chance
+
+    def chance(self, context: Any, labels: Sequence[Hashable], label: Hashable) -> float:
+        row = self._prepare(context, labels)
+        if label not in self._offer.places:
+            return 0.0
+        candidates, position = self._offer.candidates, arm_positions(self.policy)[label]
+        chances = self.policy.probabilities(row, candidates=candidates)
+        return float(chances[position if candidates is None else candidates.indices.searchsorted(position)])
 
     def update(self, context: Any, label: Hashable, reward: Any) -> None:
-        reward, row = checked_reward(reward), self._contexts.row(context)
-        if self.policy is None or row.size != self.policy.dim or label not in self.policy.arms:
-            self._make_room([label])
+        reward, row = self.checked_reward(reward), self._contexts.row(context)
+        if self.policy is None or row.size != self.policy.dim or label not in arm_positions(self.policy):
+            self._make_room({label: 0})
         self.policy.update(row, label, reward)
 
-    def _offer(self, context: Any, labels: Sequence[Hashable]) -> Array:
-        row, labels = self._contexts.row(context), list(labels)
-        if labels != self._labels or row.size != self.policy.dim:
-            self._make_room(labels)
-            places = {label: place for place, label in enumerate(self.policy.arms)}
-            self._positions = np.array([places[label] for label in labels])
-            mask = np.bincount(self._positions, minlength=len(places)) > 0
-            self._labels, self._mask = labels, mask[:0] if mask.all() else mask
+    def _prepare(self, context: Any, labels: Sequence[Hashable]) -> Array:
+        row = self._contexts.row(context)
+        if not self.is_repeat(labels) or row.size != self.policy.dim:
+            places = {label: place for place, label in enumerate(labels)}
+            self._make_room(places)
+            positions = arm_positions(self.policy)
+            indices = np.sort([positions[label] for label in places])
+            self._offer = _Offer(list(labels), places, Positions(indices) if len(places) < len(positions) else None)
         return row
 
-    def _make_room(self, labels: Sequence[Hashable]) -> None:
+    def _make_room(self, labels: Mapping[Hashable, int]) -> None:
         if not labels:
             raise ValueError("there must be at least one arm to choose from")
-        old, dim, self._labels = self.policy, self._contexts.width, None
+        old, dim, self._offer = self.policy, self._contexts.width, None
         if old is None or old.dim != dim:
-            new = PerArm(self._ensemble(dim), dict.fromkeys(labels) if old is None else old.arms)
+            new = PerArm(self._ensemble(dim), list(labels) if old is None else old.arms)
             if old is not None:
                 carry_over(old, new, np.arange(old.dim))
             self.policy = new
+        positions = arm_positions(self.policy)
         for label in labels:
-            if label not in self.policy.arms:
+            if label not in positions:
                 self.policy.add_arm(label)
 
 
 class FeaturedActions(_Growing):
-    """One model of the products of (1, action) and (1, context)."""
+    """One model of (1, context) ⊗ (1, action)."""
 
     def __init__(self, options: Mapping[str, Any], seed: Any) -> None:
         super().__init__(options, seed)
-        self._actions, self._shape = Columns(1), (0, 0)
+        self._actions, self._widths = Columns(1), (0, 0)
 
-    def votes(self, context: Any, actions: Sequence[Any]) -> list[float]:
-        """Proportional to the chance of each action."""
-        row, table = self._contexts.row(context), self._actions.table(actions)
-        self._make_room()
-        products = np.zeros((len(table), *self._shape))
-        products[:, 1 : 1 + table.shape[1]] = (
-            table[:, :, None] * row
-        )  # all actions share the terms of the context alone
-        return self.policy.probabilities(products.reshape(len(table), -1)).tolist()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_shape" in state:  # version 1.0 had (1, action) ⊗ (1, context)
+            self._widths = vars(self).pop("_shape")[::-1]
+            if (old := self.policy) is not None:
+                self.policy = self._ensemble(old.dim)
+                carry_over(old, self.policy, np.arange(old.dim).reshape(self._widths).T.ravel())
+
+    def draw(self, context: Any, actions: Sequence[Any]) -> tuple[int, float]:
+        """The place of a choice among `actions`, and its chance."""
+        row, table = self._prepare(context, actions)
+        return self.policy.select(table, context=row, return_probabilities=True)
+
+    def chances(self, context: Any, actions: Sequence[Any]) -> Array:
+        row, table = self._prepare(context, actions)
+        return self.policy.probabilities(table, context=row)
 
     def update(self, context: Any, action: Any, reward: Any) -> None:
-        reward, products = checked_reward(reward), self._actions.row(action)[:, None] * self._contexts.row(context)
+        reward = self.checked_reward(reward)
+        products = self._contexts.row(context)[:, None] * self._actions.row(action)
         self._make_room()
         self.policy.update(products.ravel(), reward)
 
+    def _prepare(self, context: Any, actions: Sequence[Any]) -> tuple[Array, Array]:
+        row, table = self._contexts.row(context), self._actions.table(actions)
+        self._make_room()
+        return row, table
+
     def _make_room(self) -> None:
-        if (shape := (self._actions.width, self._contexts.width)) != self._shape:
-            new = self._ensemble(shape[0] * shape[1])
+        if (widths := (self._contexts.width, self._actions.width)) != self._widths:
+            new = self._ensemble(widths[0] * widths[1])
             if self.policy is not None:
-                places = np.arange(new.dim).reshape(shape)[: self._shape[0], : self._shape[1]].ravel()
+                places = np.arange(new.dim).reshape(widths)[: self._widths[0], : self._widths[1]].ravel()
                 carry_over(self.policy, new, places)
-            self.policy, self._shape = new, shape
-
-
-def checked_reward(reward: Any) -> Any:
-    return reward if type(reward) in NUMBERS and abs(reward) <= LIMIT else float(check.floats(reward, "reward", ()))
+            vars(self).update(policy=new, _widths=widths)

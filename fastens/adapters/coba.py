@@ -1,12 +1,15 @@
 """A learner for coba."""
 
+import json
+import math
 import numbers
-import random
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress
+from operator import countOf
 from typing import Any
 
-from fastens._runtime import check, require_extra
-from fastens.adapters._growing import FeaturedActions, LabelledArms, checked_reward
+from fastens._runtime import Seed, check, require_extra
+from fastens.adapters._growing import FeaturedActions, LabelledArms
 
 require_extra("coba", "coba")
 
@@ -18,52 +21,63 @@ __all__ = ["EnsembleLearner"]
 class EnsembleLearner(Learner):
     """Ensemble sampling that reports the exact chance of each action: its share of the members' votes.
 
-    With `per_arm`, each distinct action has its own model of the context. Without, one model takes the products of
-    action and context features. By default it is on if the first actions are text, whole numbers or one-hot.
-    Features may be dense, sparse or categorical, and first appear at any time. `options` go to `EnsembleSampling`.
+    Features may be dense, sparse or categorical, and first appear at any time.
+
+    Parameters
+    ----------
+    per_arm
+        Whether each distinct action has its own model of the context, or one model takes the products of action and
+        context features. By default it is on if the first actions are text, whole numbers or one-hot.
+    seed, **options
+        As for `fastens.EnsembleSampling`, with one number for `regularization` and for `prior_mean`.
+
+    Examples
+    --------
+    >>> from fastens.adapters.coba import EnsembleLearner
+    >>> learner = EnsembleLearner(seed=0, epsilon=1.0)
+    >>> learner.score({"age": 0.3}, ["tea", "juice"], "tea")
+    0.5
     """
 
-    def __init__(self, *, per_arm: bool | None = None, seed: Any = None, **options: Any) -> None:
+    def __init__(self, *, per_arm: bool | None = None, seed: Seed = None, **options: Any) -> None:
         self._per_arm = None if per_arm is None else check.flag(per_arm, "per_arm")
         self._params = {"family": "fastens", **options, "per_arm": per_arm, "seed": seed}
-        self._random = random.Random(check.seed_key(seed))
-        key = self._random.getrandbits(63)
+        key = check.seed_key(seed)
         self._labelled, self._featured = LabelledArms(options, key), FeaturedActions(options, key)
 
     @property
     def params(self) -> dict[str, Any]:
-        return dict(self._params)
+        """The options as JSON can hold them, since coba drops a run whose options it cannot write."""
+        return json.loads(json.dumps(self._params, default=_described))
 
     def predict(self, context: Any, actions: Sequence[Any]) -> tuple[Any, float]:
         """An action and the probability with which it was drawn."""
-        keys, votes = self._votes(context, actions)
-        (index,) = self._random.choices(range(len(votes)), votes)
-        return actions[index], _chance(keys, votes, keys[index])
+        if self._is_per_arm(_checked(actions)):
+            place, chance = self._labelled.draw(context, self._labels(actions))
+        else:
+            place, chance = self._featured.draw(context, actions)
+            chance *= _count(actions, actions[place])  # equal actions have equal chances, and count as one
+        return actions[place], min(chance, 1.0)
 
     def score(self, context: Any, actions: Sequence[Any], action: Any) -> float:
         """The probability that `predict` gives `action`."""
-        return _chance(*self._votes(context, actions), _label(action))
+        label = _label(action)
+        if self._is_per_arm(_checked(actions)):
+            return min(self._labelled.chance(context, self._labels(actions), label), 1.0)
+        chances = self._featured.chances(context, actions).tolist()
+        return min(math.fsum(compress(chances, (_label(other) == label for other in actions))), 1.0)
 
     def learn(self, context: Any, action: Any, reward: float, probability: float | None = None) -> None:
         """A regression needs no importance weights, so `probability` is not used."""
-        reward = checked_reward(reward)
+        reward = self._labelled.checked_reward(reward)
         if self._is_per_arm([action]):
             self._labelled.update(context, _label(action), reward)
         else:
             self._featured.update(context, action, reward)
 
-    def _votes(self, context: Any, actions: Sequence[Any]) -> tuple[list[Hashable], list[float]]:
-        # After this error, coba hands over a batch row by row.
-        if actions is None or len(actions) == 0 or is_batch(actions):
-            raise ValueError("actions must be one finite list that is not empty")
-        keys = list(map(_label, actions))
-        if not self._is_per_arm(actions):
-            return keys, self._featured.votes(context, actions)
-        keys_once = list(dict.fromkeys(keys))
-        votes = self._labelled.votes(context, keys_once)
-        if len(keys_once) < len(keys):
-            votes = [votes[keys_once.index(key)] / keys.count(key) for key in keys]
-        return keys, votes
+    def _labels(self, actions: Sequence[Any]) -> Sequence[Hashable]:
+        are_own_labels = isinstance(actions[0], str | int | tuple) and self._labelled.is_repeat(actions)
+        return actions if are_own_labels else list(map(_label, actions))
 
     def _is_per_arm(self, actions: Sequence[Any]) -> bool:
         if self._per_arm is None:
@@ -71,9 +85,23 @@ class EnsembleLearner(Learner):
         return self._per_arm
 
 
-def _chance(keys: list[Hashable], votes: list[float], key: Hashable) -> float:
-    """Equal actions have equal votes, and count as one."""
-    return min(1.0, keys.count(key) * votes[keys.index(key)] / sum(votes)) if key in keys else 0.0
+def _described(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return type(value).__name__ if type(value).__module__.startswith("numpy.random") else repr(value)
+
+
+def _checked(actions: Sequence[Any]) -> Sequence[Any]:
+    # After this error, coba hands over a batch row by row.
+    if actions is None or len(actions) == 0 or is_batch(actions):
+        raise ValueError("actions must be one finite list that is not empty")
+    return actions
+
+
+def _count(actions: Sequence[Any], action: Any) -> int:
+    if set(map(type, actions)) in ({tuple}, {list}, {dict}):  # they are equal just when their labels are
+        return countOf(actions, action)
+    return countOf(map(_label, actions), _label(action))
 
 
 def _label(action: Any) -> Hashable:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastens._runtime import require_extra
+from fastens._runtime import Seed, require_extra
 from fastens.adapters._growing import LabelledArms
 
 require_extra("river", "river")
@@ -15,12 +15,28 @@ __all__ = ["EnsemblePolicy"]
 class EnsemblePolicy(ContextualPolicy):
     """Ensemble sampling with a linear model of the context, and an intercept, for each arm.
 
-    Arms and features may first appear at any time; text and None are categories. `reward_obj` and `burn_in`
-    are river's own, and `options` go to `fastens.EnsembleSampling`.
+    Arms and features may first appear at any time; text and None are categories.
+
+    Parameters
+    ----------
+    reward_obj, reward_scaler, burn_in
+        River's own. The scaler feeds `reward_obj`, and the models learn the rewards as they are.
+    seed, **options
+        As for `fastens.EnsembleSampling`, with one number for `regularization` and for `prior_mean`.
+
+    Examples
+    --------
+    >>> from fastens.adapters.river import EnsemblePolicy
+    >>> policy = EnsemblePolicy(seed=0, link="logistic")
+    >>> policy.update("tea", {"heat": 0.3}, 1)
+    >>> policy.pull(["tea"], {"heat": 0.5})
+    'tea'
     """
 
-    def __init__(self, *, reward_obj: Any = None, burn_in: int = 0, seed: Any = None, **options: Any) -> None:
-        super().__init__(reward_obj=reward_obj, burn_in=burn_in)
+    def __init__(
+        self, *, reward_obj: Any = None, reward_scaler: Any = None, burn_in: int = 0, seed: Seed = None, **options: Any
+    ) -> None:
+        super().__init__(reward_obj=reward_obj, reward_scaler=reward_scaler, burn_in=burn_in)
         self.seed, self.options = seed, options
         self._model = LabelledArms(options, seed)
 

@@ -1,12 +1,14 @@
 """A regressor for scikit-learn."""
 
+import copy
 import math
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastens._runtime import Array, check, require_extra
-from fastens.policies import EnsembleSampling, fit_of
+from fastens.policies import EnsembleSampling, Greedy, fit_of
 
 require_extra("sklearn", "sklearn")
 
@@ -15,14 +17,39 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 __all__ = ["EnsembleRegressor"]
 
-_CONSTANT = 1e8  # times √λ: the intercept's column is so large that the ridge leaves it alone
+_FLAT = 1e-50  # the precision of the intercept's prior, which leaves it unpenalised
 
 
 class EnsembleRegressor(RegressorMixin, BaseEstimator):
     """Online ridge regression with an ensemble of perturbed fits, each a draw from N(θ̂, noise² V⁻¹).
 
-    `noise` is the sd of the targets' noise, estimated if None. Fitting sets `coef_`, `intercept_` and `noise_`.
+    Fitting sets `coef_`, `intercept_` and `noise_`.
+
+    Parameters
+    ----------
+    ensemble_size
+        The number of perturbed fits.
+    regularization, fit_intercept
+        The `alpha` and `fit_intercept` of scikit-learn's `Ridge`.
+    forgetting
+        The factor by which each row discounts the weights of all earlier ones.
+    noise
+        The sd of the targets' noise, which is estimated if None.
+    random_state
+        As elsewhere in scikit-learn.
+
+    Examples
+    --------
+    >>> from fastens.adapters.sklearn import EnsembleRegressor
+    >>> EnsembleRegressor(regularization=2).fit([[0], [2]], [1, 5]).predict([[3]]).round(6).tolist()
+    [5.0]
     """
+
+    # Rows and targets are measured from one of them, or a large offset would swallow their digits.
+    _origin: float | Array = 0.0
+    _target_origin = 0.0
+    # Under forgetting, `update` restores the prior a little at a time, and `merge` exactly. So rows go through this.
+    _stage: Greedy | None = None
 
     def __init__(
         self,
@@ -49,7 +76,7 @@ class EnsembleRegressor(RegressorMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_policy")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Start again from these rows."""
         before = dict(vars(self))
         try:
@@ -58,51 +85,71 @@ class EnsembleRegressor(RegressorMixin, BaseEstimator):
             self.__dict__ = before  # validation has already noted the new columns
             raise
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Add rows. The fit is the same however they are split into calls."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         return self._learn(X, y, sample_weight, fresh=False)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The expected target and, with `return_std`, its posterior sd, which leaves out the noise of a new target."""
         rows = self._new_rows(X)
-        mean = self._policy.predict(rows)
+        mean = self._policy.predict(rows) + self._target_origin
         return (mean, self.noise_ * self._policy.width(rows)) if return_std else mean
 
-    def sample(self, X: Any, *, size: int | None = None) -> Array:
+    def sample(self, X: ArrayLike, *, size: int | None = None) -> Array:
         """The predictions of one random member for all rows, or a (size, n) array from `size` draws."""
         rows = self._new_rows(X)
         theta = self._policy.theta
-        return (theta + self.noise_ * (self._policy.sample(size) - theta)) @ rows.T
+        return (theta + self.noise_ * (self._policy.sample(size) - theta)) @ rows.T + self._target_origin
 
     def _learn(self, X: Any, y: Any, weight: Any, *, fresh: bool) -> Self:
         X, y = validate_data(self, X, y, reset=fresh, accept_sparse="csr", y_numeric=True)
+        X, y = check.floats(X, "X", (None, None)), check.floats(y, "y", (None,))
+        weight = None if weight is None else check.floats(weight, "sample_weight", y.shape, ())
         noise = None if self.noise is None else check.number(self.noise, "noise")
         if fresh:
-            if weight is not None and not check.numeric(weight, "sample_weight").any():
-                raise ValueError("sample_weight must not be zero in every row")
-            self._policy = EnsembleSampling(
-                X.shape[1] + 1,
-                ensemble_size=self.ensemble_size,
-                perturbation="gaussian",
-                regularization=self.regularization,
-                forgetting=self.forgetting,
-                scale=1.0,
-                solver="cholesky",
-                seed=check_random_state(self.random_state).randint(2**31 - 1, size=4),
-            )
-            self._constant = check.flag(self.fit_intercept, "fit_intercept") * _CONSTANT * self.regularization**0.5
-        self._policy.update(self._with_constant(X), y, weight=weight)
+            self._start(X, y, weight)
+        rows, targets = self._shifted(X), y - self._target_origin
+        if self._stage is None:
+            self._policy.update(rows, targets, weight=weight)
+        else:
+            stage = copy.copy(self._stage)
+            stage.update(rows, targets, weight=weight)
+            self._policy.merge(stage.statistics())
         theta, tally = self._policy.theta, fit_of(self._policy).tally
-        self.intercept_, self.coef_ = float(theta[0] * self._constant), theta[1:]
+        self.coef_ = theta[1:]
+        self.intercept_ = float(theta[0] * self._constant + self._target_origin - (self._origin * self.coef_).sum())
         freedom = tally.mass - (self._constant > 0)
         self.noise_ = noise if noise is not None else math.sqrt(tally.squares / freedom) if freedom > 0 else 1.0
         return self
 
-    def _new_rows(self, X: Any) -> Array:
-        check_is_fitted(self)
-        return self._with_constant(validate_data(self, X, reset=False, accept_sparse="csr"))
+    def _start(self, X: Array, y: Array, weight: Array | None) -> None:
+        if weight is not None and not weight.any():
+            raise ValueError("sample_weight must not be zero in every row")
+        self._constant = float(check.flag(self.fit_intercept, "fit_intercept"))
+        precisions = np.full(X.shape[1] + 1, check.number(self.regularization, "regularization", low=_FLAT))
+        self._origin, self._target_origin = 0.0, 0.0
+        if self._constant:
+            heaviest = 0 if weight is None else weight.argmax()
+            precisions[0], self._origin, self._target_origin = _FLAT, X[heaviest].copy(), y[heaviest]
+        fit: dict[str, Any] = {"regularization": precisions, "forgetting": self.forgetting, "solver": "cholesky"}
+        self._policy = EnsembleSampling(
+            precisions.size,
+            ensemble_size=self.ensemble_size,
+            perturbation="gaussian",
+            scale=1.0,
+            seed=check_random_state(self.random_state).randint(2**31 - 1, size=4),
+            **fit,
+        )
+        self._stage = Greedy(precisions.size, **fit, seed=0) if self.forgetting < 1 else None
 
-    def _with_constant(self, X: Any) -> Array:
-        return np.column_stack([np.full(X.shape[0], self._constant), check.floats(X, "X", (None, None))])
+    def _new_rows(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        return self._shifted(check.floats(validate_data(self, X, reset=False, accept_sparse="csr"), "X", (None, None)))
+
+    def _shifted(self, X: Array) -> Array:
+        rows = np.empty((len(X), X.shape[1] + 1))
+        rows[:, 0] = self._constant
+        np.subtract(X, self._origin, out=rows[:, 1:])
+        return rows

@@ -7,6 +7,7 @@ from fastens.policies._entrant import Entrant
 from fastens.policies._exploration import Exploration
 from fastens.policies._greedy import Greedy
 from fastens.policies._inspection import (
+    arm_positions,
     column_names,
     describe,
     deviations_of,
@@ -19,6 +20,7 @@ from fastens.policies._inspection import (
     restore_policy,
     root_of,
 )
+from fastens.policies._labels import Positions
 from fastens.policies._linucb import LinUCB
 from fastens.policies._model import Model
 from fastens.policies._optimist import Optimist
@@ -45,8 +47,10 @@ __all__ = [
     "Optimist",
     "PerArm",
     "Policy",
+    "Positions",
     "Scorer",
     "ThompsonSampling",
+    "arm_positions",
     "build_policy",
     "carry_over",
     "column_names",

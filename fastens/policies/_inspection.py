@@ -1,6 +1,6 @@
 """What other packages may know of a policy, beyond its public interface."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,11 @@ def restore_policy(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Po
 
 def column_names(policy: Policy | PerArm) -> check.Names:
     return policy._names
+
+
+def arm_positions(policy: PerArm) -> Mapping[Hashable, int]:
+    """A view, which follows `add_arm`."""
+    return policy._arms.positions
 
 
 def require_playable(policy: Policy, actions: Any) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import numbers
 from collections.abc import Hashable, Iterable, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,12 @@ def refuse_table(labels: Any, name: str) -> None:
 def plain_labels(labels: Iterable[Any]) -> Iterable[Any]:
     """Arrow's scalars do not equal Python's."""
     return labels.to_pylist() if hasattr(labels, "to_pylist") else labels
+
+
+class Positions(NamedTuple):
+    """Arms that have been looked up already, in place of a list of labels."""
+
+    indices: Array
 
 
 class Labels:
@@ -78,6 +84,8 @@ class Labels:
         """A list of labels, or one for each request, as positions. A tuple that is no label is a list."""
         if given is None:
             return None
+        if type(given) is Positions:
+            return given.indices
         if isinstance(given, str | bytes) or not np.iterable(given):
             raise TypeError(f"{name} must be a list of labels, not {given!r:.40}")
         if isinstance(given, np.ndarray) and given.dtype.kind == "i" and self._equal_positions():

@@ -4,11 +4,15 @@ import numpy as np
 
 from fastens._runtime import Array, restore, saved_arrays
 from fastens.policies._base import BasePolicy
+from fastens.policies._learner import Learner
 from fastens.policies._merging import learners_of
+
+# How many of the last axes of a saved field run over the features.
+_FEATURE_AXES = {"matrix": 2} | dict.fromkeys(("theta", "rotated", "pivots", "shares", "rows", "vectors"), 1)
 
 
 def carry_over(old: BasePolicy, new: BasePolicy, places: Array) -> None:
-    """Put what `old` has learnt at the rising `places` of a wider, fresh policy of the same options."""
+    """Put what `old` has learnt at these `places` of a fresh policy of the same options, and no less wide."""
     with old._lock, new._lock:
         source, target = old._playing(), new._playing()
         source.settle()
@@ -19,13 +23,26 @@ def carry_over(old: BasePolicy, new: BasePolicy, places: Array) -> None:
                 after.factor()
         arrays = dict(saved_arrays(target))
         for name, values in saved_arrays(source):
-            shape = (len(values), new.dim) if name.endswith("pending.rows") and values.ndim == 2 else arrays[name].shape
-            arrays[name] = arrays[name].copy() if shape == arrays[name].shape else np.zeros(shape)
-            axes = (np.arange(was) if was == now else places for was, now in zip(values.shape, shape, strict=True))
-            arrays[name][np.ix_(*axes)] = values
+            field = name.rpartition(".")[2]
+            axes = _FEATURE_AXES.get(field, 0) if values.size or field == "rows" else 0
+            fresh = np.zeros((*values.shape[:-1], new.dim)) if field == "rows" else arrays[name].copy()
+            fresh[(..., *np.ix_(*[places] * axes))] = values
+            arrays[name] = fresh
         restore(target, arrays)
         for learner in learners_of(target):
             solver = learner.fit.solver
             solver.trace += (new.dim - old.dim) * learner.fit.prior.regularization
             solver.measure()
+            if solver.factored and (np.diff(places) < 0).any():
+                _make_triangular(learner)
         target.resume()
+
+
+def _make_triangular(learner: Learner) -> None:
+    """Factor V again, as its features have changed their order."""
+    fit, dim = learner.fit, learner.fit.dim
+    unit, pivots = fit.solver.matrix[:dim, :dim], fit.solver.pivots[:dim]
+    root = np.linalg.qr(np.sqrt(pivots)[:, None] * unit, mode="r")
+    unit[:], pivots[:] = root / root.diagonal()[:, None], root.diagonal() ** 2
+    for solution in (fit, learner.baseline)[: 1 + bool(learner.baseline.dim)]:
+        fit.solver.rotate(solution.theta, solution.rotated)

@@ -5,6 +5,7 @@ import coba as cb
 import numpy as np
 import pytest
 
+import fastens as fe
 from fastens.adapters.coba import EnsembleLearner
 
 COLOURS = ["red", "green", "blue"]
@@ -51,8 +52,9 @@ def test_it_learns_in_an_experiment(name):
         [{"u": 2}, {"v": 1, "w": "x"}, {"u": -1}, {"u": 2}],
     ],
 )
-def test_probabilities_are_true_even_for_repeated_actions(actions):
-    learner, context = EnsembleLearner(seed=0, scale=1.0), {"age": 0.3, "town": "x"}
+@pytest.mark.parametrize("epsilon", [0.0, 0.3])
+def test_probabilities_are_true_even_for_repeated_actions(actions, epsilon):
+    learner, context = EnsembleLearner(seed=0, scale=1.0, epsilon=epsilon), {"age": 0.3, "town": "x"}
     learner.predict(context, actions)
     learner.learn(context, actions[0], 0.4, 0.5)
     chances = [learner.score(context, actions, action) for action in actions[:3]]
@@ -61,7 +63,7 @@ def test_probabilities_are_true_even_for_repeated_actions(actions):
     assert sum(chances) == pytest.approx(1)
     assert min(chances) > 0.02
     assert [counts[i] / 4000 for i in range(3)] == pytest.approx(chances, abs=0.03)
-    assert all(chance == chances[actions.index(action)] for action, chance in draws)
+    assert all(chance == pytest.approx(chances[actions.index(action)], rel=1e-12) for action, chance in draws)
     twin = pickle.loads(pickle.dumps(learner))
     assert all(twin.predict(context, actions) == learner.predict(context, actions) for _ in range(20))
 
@@ -72,6 +74,43 @@ def test_it_learns_from_a_log():
     result = cb.Experiment(logged, learners, cb.SequentialCB(learn="off")).run(quiet=True)
     ours, uniform = result.interactions.to_pandas().groupby("learner_id").reward.mean()
     assert ours > uniform + 0.05
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"seed": np.random.default_rng(0)},
+        {"seed": np.random.SeedSequence(1), "scale": fe.ConfidenceScale(noise=0.1)},
+        {"seed": np.arange(3), "scale": np.array([1.0, 0.5]), "ensemble_size": np.int64(9), "per_arm": np.True_},
+        {"seed": np.random.RandomState(2), "scale": range(1, 3), "regularization": "auto", "epsilon": np.float32(0.5)},
+    ],
+)
+def test_no_option_makes_the_host_drop_the_run(options):
+    learner = EnsembleLearner(**options)
+    result = cb.Experiment(synthetic(n_action_features=2).take(20), learner).run(quiet=True)
+    assert len(result.interactions) == 20
+    assert options.keys() <= set(result.learners.columns)
+    assert "0x" not in str(learner.params)
+
+
+def test_a_changing_offer_of_labels_is_followed():
+    learner, actions = EnsembleLearner(seed=0, epsilon=0.3), ["c", "a", "d", "b"]
+    for reward, action in enumerate(sorted(actions) * 50):
+        learner.learn(None, action, reward % 4)
+    assert [learner.score(None, actions, action) for action in "abcd"] == pytest.approx([0.075, 0.075, 0.075, 0.775])
+    del actions[2]
+    assert [learner.score(None, actions, action) for action in "abcd"] == pytest.approx([0.1, 0.1, 0.8, 0])
+    draws = {(action, round(chance, 9)) for action, chance in (learner.predict(None, actions) for _ in range(99))}
+    assert draws == {("a", 0.1), ("b", 0.1), ("c", 0.8)}
+
+
+@pytest.mark.parametrize("per_arm", [True, False])
+def test_actions_may_be_arrays(per_arm):
+    learner, actions = EnsembleLearner(per_arm=per_arm, seed=0, epsilon=1.0), list(np.eye(3)[[0, 1, 1, 2]])
+    for _ in range(10):
+        action, chance = learner.predict([0.5], actions)
+        assert chance == pytest.approx(1 / 3 if per_arm else (1 + action[1]) / 4)
+        learner.learn([0.5], action, 1.0)
 
 
 def test_bad_input():

@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from river import bandit, stats
+from river import bandit, preprocessing, stats
 
 from fastens.adapters.river import EnsemblePolicy
 
@@ -36,6 +36,15 @@ def test_arms_come_and_go():
     assert [policy.pull(arms) for arms in (["a", "b"], ["b", 7, "a"], ["a", "b"], ["new"])] == ["b", 7, "b", "new"]
     with pytest.raises(ValueError, match="at least one arm"):
         policy.pull([])
+
+
+def test_a_reward_scaler_feeds_the_reward_object_as_in_rivers_own_policies():
+    ours = EnsemblePolicy(reward_scaler=preprocessing.TargetStandardScaler(None), seed=0).clone()
+    theirs = bandit.UCB(1.0, reward_scaler=preprocessing.TargetStandardScaler(None))
+    for _, context, arm, reward in history(60):
+        ours.update(arm, context, 100.0 + reward)
+        theirs.update(arm, 100.0 + reward)
+    assert repr(ours) == repr(theirs)
 
 
 def test_burn_in_clone_and_pickle():

@@ -29,6 +29,31 @@ def test_it_is_ridge_however_the_rows_are_split(intercept):
     assert model.predict(X) == pytest.approx(ridge.predict(X))
 
 
+@pytest.mark.parametrize("forgetting", [1.0, 0.97, 0.6])
+@pytest.mark.parametrize("cuts", [[], [1, 2, 25], range(1, 90)], ids=["whole", "parts", "rows"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_it_is_ridge_far_from_the_origin_and_under_forgetting(cuts, forgetting, intercept, rng):
+    offsets = np.array([1.7e9, 0, -3e12]) * intercept
+    X = rng.normal(size=(90, 3)) + offsets
+    y = (X - offsets) @ [1, -2, 0.5] + 0.1 * rng.normal(size=90) + 4e6 * intercept
+    weights = rng.random(90) * (np.arange(90) % 7 != 3)
+    ridge = Ridge(alpha=0.2, fit_intercept=intercept).fit(X - offsets, y, weights * forgetting ** np.arange(90)[::-1])
+    model = EnsembleRegressor(regularization=0.2, forgetting=forgetting, fit_intercept=intercept)
+    for part in np.split(np.arange(90), cuts):
+        model.partial_fit(X[part], y[part], weights[part])
+    assert model.coef_ == pytest.approx(ridge.coef_, rel=1e-7)
+    assert model.intercept_ == pytest.approx(ridge.intercept_ - offsets @ ridge.coef_, rel=1e-7)
+    mean, sd = model.predict(X, return_std=True)
+    assert mean == pytest.approx(ridge.predict(X - offsets), abs=1e-7, rel=0)
+    assert (model.sample(X, size=500) - mean).std(axis=0) == pytest.approx(sd, rel=0.4)
+
+
+@pytest.mark.parametrize("regularization", ["auto", [1.0, 2.0, 3.0], 0])
+def test_regularization_is_one_positive_number(regularization, rng):
+    with pytest.raises((TypeError, ValueError), match="regularization must be"):
+        EnsembleRegressor(regularization=regularization).fit(*make_data(rng))
+
+
 def test_the_sd_is_calibrated_and_samples_have_it():
     rng, point = np.random.default_rng(1), np.array([[51.0, 49.0, 52.0]])
     fits = [EnsembleRegressor().fit(*make_data(rng)).predict(point, return_std=True) for _ in range(300)]
