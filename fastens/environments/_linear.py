@@ -142,6 +142,7 @@ class LinearBandit(Environment):
             del state["actions" if is_unchanged else "_rows"]
         return state
 
+    @property
     def theta(self) -> Array:
         """θ*, in the shape in which it was given."""
         return self._theta.copy()
