@@ -30,7 +30,9 @@ _FLAGS_OF_MODES = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a table with a row for each decision")
     parser.add_argument("--action", required=True, metavar="COLUMN", help="the arm taken: a name or a 0-based position")
-    parser.add_argument("--reward", required=True, metavar="COLUMN", help="what it paid")
+    parser.add_argument(
+        "--reward", required=True, metavar="COLUMN", help="what it paid; COLUMN=TEXT pays 1 for that text"
+    )
     parser.add_argument("--probability", metavar="COLUMN", help="the logger's chance of that arm (default: uniform)")
     parser.add_argument("--context", nargs="+", action="extend", metavar="COLUMN", help="features (default: the rest)")
     common.add_policy_flag(parser)

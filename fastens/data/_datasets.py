@@ -11,7 +11,7 @@ from fastens.data import _features
 from fastens.data._features import MAX_CATEGORIES, Missing, Scaling
 from fastens.data._table import Key, Keys, Table, TableOptions
 from fastens.data.wording import naming
-from fastens.features import MAX_KERNEL_SIZE, Coding, columns_of, listing, missing_values_of
+from fastens.features import MAX_KERNEL_SIZE, Coding, columns_of, listing, missing_values_of, tidy
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +87,10 @@ def _read(
         if coding is not None and kernel is not None:
             raise ValueError("--kernel cannot be added to a coding, which fixes the features")
         table = Table(path, missing_values_of(coding) if coding else (), **options)
-        found = {role: table.find(key) for role, key in roles.items() if key is not None}
-        table.notes += [f"{role} {name!r}" for role, name in found.items()]
-        outcomes = {name: _outcome(table, role, name) for role, name in found.items()}
+        found, outcomes = {}, {}
+        for role, key in roles.items():
+            if key is not None:
+                found[role], outcomes[found[role]] = _outcome(table, role, key)
         asked = [] if context is None else table.find_all(context)
         if coding is None:
             names = [name for name in table.names if name not in outcomes] if context is None else asked
@@ -119,8 +120,19 @@ def _read(
     return _Reading(features, values, "; ".join([shape, *table.notes]), coding)
 
 
-def _outcome(table: Table, role: str, name: str) -> Array:
-    return table.column(name) if role in ("label", "action") else table.numbers(name)
+def _outcome(table: Table, role: str, key: Key) -> tuple[str, Array]:
+    """The column in a role, and its values. A reward "COLUMN=TEXT" is 1 where the column holds that text, else 0."""
+    column, equals, text = str(key).partition("=")
+    if role == "reward" and equals and table.named(str(key)) is None:
+        name, text = table.find(column), tidy(text)
+        cells = table.text(name, verbatim=name in table.categorical).astype(str)
+        if text not in cells:
+            raise ValueError(f"column {name!r} never holds {text!r}, only {listing(np.unique(cells).tolist())}")
+        table.notes.append(f"reward 1 where {name!r} is {text!r}")
+        return name, np.where(cells == "", np.nan, cells == text)
+    name = table.find(key)
+    table.notes.append(f"{role} {name!r}")
+    return name, table.column(name) if role in ("label", "action") else table.numbers(name)
 
 
 def _finished(table: Table, role: str, name: str, values: Array) -> Array:
@@ -222,7 +234,7 @@ def read_log(
     path, **options
         As for `read_actions`.
     action, reward : name or position
-        The columns of the arm taken, and of what it paid.
+        The columns of the arm taken, and of what it paid. A reward "COLUMN=TEXT" is 1 in the rows with that text.
     probability : name or position, optional
         The column with the logging policy's chance of the arm that it took.
     context : names or positions, optional

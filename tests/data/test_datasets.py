@@ -140,6 +140,14 @@ def test_log(file):
         read_log(path, **ROLES, context=["age", "won"])
 
 
+def test_a_reward_in_words(file):
+    path = file("arm,won,age\na,yes,20\nb,no,30\na,,50\nb,yes,40\n")
+    log = read_log(path, action="arm", reward="won=yes", missing="drop", raw=True)
+    assert (log.rewards.tolist(), log.names) == ([1, 0, 1], ("age",))
+    with pytest.raises(ValueError, match="never holds 'Yes'"):
+        read_log(path, action="arm", reward="1=Yes")
+
+
 @pytest.mark.parametrize("probability", ["0", "-0.1", "1.5", "nan", "inf", "", "50%"])
 def test_impossible_probabilities_are_refused_by_line(file, probability):
     with pytest.raises(ValueError, match="line 3, column 'p'"):
