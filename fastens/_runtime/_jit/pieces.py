@@ -12,7 +12,7 @@ from fastens._runtime._jit import cache, machine, pipeline
 from fastens._runtime._jit.guard import handle_signals
 from fastens._runtime._jit.keys import is_own, key_of
 
-_LARGE_LINES = 1500  # of IR. A call costs nothing beside such a piece, and each copy of it is slow to optimise.
+_LARGE_LINES = 1000  # of IR. A call costs nothing beside such a piece, and each copy of it is slow to optimise.
 _NEEDS_COUNTS = ("NRT required but not enabled", "Only accept returning of array passed into the function")
 _pieces: dict[str, "Piece"] = {}
 
