@@ -100,7 +100,7 @@ def test_a_sweep_notices_an_edit_but_not_a_comment(capsys):
         assert [row["regret"] for row in results(capsys, "sweep grid.toml --import pytest.py")] == [20, 40]
     Path("pytest.py").write_text(PLAIN.replace("2 * gap", "3 * gap"))
     assert main(["sweep", "grid.toml", "--import", "pytest.py"]) == 2
-    assert "the code or data of ladder changed" in capsys.readouterr().err
+    assert "the code or data of the environment ladder changed" in capsys.readouterr().err
 
 
 def test_an_error_in_own_code_gives_its_run_and_round(capsys):
@@ -142,7 +142,7 @@ fe.sweep(spec | dict(runs=5), out="here.sweep")
         assert fe.Sweep(name)[1].regret.tolist() == fe.Sweep("here.sweep")[1].regret[:4].tolist()
     python(*command)
     Path("code/mine.py").write_text(COMPILED.replace("SIZE = 0.5", "SIZE = 0.6"))
-    assert "the code or data of shaken changed" in python(*command, check=False).stderr
+    assert "the code or data of the policy shaken changed" in python(*command, check=False).stderr
 
 
 def python(*arguments, check=True):

@@ -111,7 +111,7 @@ def test_a_stack_and_warm_starts_from_an_object_or_a_file(tmp_path, rng):
         np.testing.assert_array_equal(result.regret, expected.regret)
     fe.sweep(spec, out=tmp_path / "out")
     trained.update(rows[0], 1.0)
-    with pytest.raises(ValueError, match="stale results: the code or data of EnsembleSampling changed"):
+    with pytest.raises(ValueError, match="stale results: the code or data of the policy EnsembleSampling changed"):
         fe.sweep(spec, out=tmp_path / "out")
 
 

@@ -21,6 +21,8 @@ POLICY = {"kind": "ensemble", "ensemble_size": [16, 4]}
 ENVIRONMENT = {"kind": "random", "dim": 3, "count": 7, "noise": [0.1, 1.0]}
 SPEC = {"horizon": 60, "runs": 6, "seed": 3, "record": 3, "policy": POLICY, "environment": ENVIRONMENT}
 OLD_REGRET = [[0.958805235028932, 0.958805235028932], [0.3748983915438353, 1.124695174631506]]
+REGRET_V2 = [[3.2851871411974516, 4.51766957787055], [1.7695450327328093, 1.8445247110415763]]
+ACTIONS_V2 = [[0, 3, 0, 4, 0, 1, 0, 0], [3, 3, 4, 3, 3, 0, 3, 3]]
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +171,7 @@ def test_finished_work_outlives_an_error_and_the_edit_that_mends_it(threads, tmp
         fe.sweep(spec, out=folder, executor=pool if threads else None)
     assert runs_played(spec | {"runs": 4}, folder) == 0
     before = files(folder, "*")
-    with pytest.raises(ValueError, match=r"stale results: the code or data of Plain changed.*a new name"):
+    with pytest.raises(ValueError, match=r"stale results: the code or data of the policy Plain changed.*a new name"):
         fe.sweep(spec | {"policy": [POLICY, plain_policy()]}, out=folder)
     assert files(folder, "*") == before
     assert runs_played(spec | {"policy": [POLICY, {"kind": plain_policy(), "name": "mended"}]}, folder) == 6
@@ -185,11 +187,12 @@ def test_an_edited_environment_is_refused(tmp_path):
     def bandit(theta):
         return fe.LinearBandit(np.eye(3), theta)
 
+    spec = SPEC | {"policy": lambda rng: plain_policy()(rng)}  # with the same name as the second environment
     for number, make in enumerate([bandit, lambda theta: lambda rng: bandit(theta)]):
         for _ in range(2):
-            fe.sweep(SPEC | {"environment": make([0, 1, 2])}, out=tmp_path / str(number))
+            fe.sweep(spec | {"environment": make([0, 1, 2])}, out=tmp_path / str(number))
         with pytest.raises(ValueError, match="stale results"):
-            fe.sweep(SPEC | {"environment": make([0, 1, 3])}, out=tmp_path / str(number))
+            fe.sweep(spec | {"environment": make([0, 1, 3])}, out=tmp_path / str(number))
 
 
 def test_version_1_opens_and_answers_its_spec_without_playing(old):
@@ -224,11 +227,34 @@ def test_version_1_with_a_file_and_an_own_policy(tmp_path, monkeypatch, request)
         pass
 
     request.addfinalizer(lambda: POLICIES.pop("cautious"))
-    with pytest.warns(RuntimeWarning, match="cannot tell whether the code or data of cautious changed"):
+    with pytest.warns(RuntimeWarning, match="cannot tell whether the code or data of the policy cautious changed"):
         assert fe.sweep("grid.toml").summary() == opened.summary()
     Path("shop.csv").write_text(Path("shop.csv").read_text() + "9,9\n")
     with pytest.raises(ValueError, match=r"the content of shop\.csv changed"):
         fe.sweep("grid.toml")
+
+
+def test_version_2_opens_and_answers_its_specs_without_playing(tmp_path):
+    folder = shutil.copytree(HERE / "sweep_v2", tmp_path / "copy")
+    before, opened = files(folder), fe.Sweep(folder)
+    assert [(cell["ensemble_size"], cell["delay"]) for cell in opened.cells] == [(4, 0), (4, 3)]
+    assert (opened[1].regret.tolist(), opened[1].actions.tolist()) == (REGRET_V2, ACTIONS_V2)
+    earlier = fe.sweep(opened.spec | {"policy": {"kind": "ensemble", "ensemble_size": [2, 4]}, "runs": 1}, out=folder)
+    assert (len(earlier.summary()), earlier[3].regret.tolist()) == (4, REGRET_V2[:1])
+    assert files(folder) == before
+
+
+def test_an_own_option_that_json_changes_does_not_stop_more_runs(tmp_path, request):
+    class Paired(fe.extend.Policy, name="paired"):
+        def __init__(self, dim, pair=(1, 2)):
+            super().__init__(dim, pair=pair)
+
+        def build_model(self, ridge):
+            return fe.extend.Model(ridge)
+
+    request.addfinalizer(lambda: POLICIES.pop("paired"))
+    spec = SPEC | {"policy": {"kind": "paired"}}
+    assert [runs_played(spec | {"runs": runs}, tmp_path / "out") for runs in (1, 3)] == [2, 4]
 
 
 def test_pickles_open(whole):

@@ -72,7 +72,7 @@ def _plan(given: Mapping[str, Any], folder: Path, own: Mapping[str, Any]) -> Pla
         example = problem.example
         with naming(f"{policy.setting.place} in {environment.setting.place}"):
             player = build_player(policy.built, policy.setting.options, example.dim, example.arms, problem.defaults)
-            options = describe(player) if isinstance(player, Policy) and player.name else None
+            options = _all_options(player)
             for feedback in grid.feedbacks:
                 job = make_job(player, example, **shared, **feedback)
                 jobs.append(replace(job, environment=problem.environment, steps=steps))
@@ -81,6 +81,14 @@ def _plan(given: Mapping[str, Any], folder: Path, own: Mapping[str, Any]) -> Pla
                 cells.append(Cell(digest([setting, sorted(used.values())]), row, setting, used, options))
     cells = [replace(cell, row=rows.columns | cell.row) for cell in cells]
     return Plan(Manifest.start(spec, steps.tolist(), cells), jobs, list(sources.files))
+
+
+def _all_options(player: Any) -> dict[str, Any] | None:
+    """As a manifest gives them back. None for a plain Python policy, or one whose class has no name."""
+    with contextlib.suppress(TypeError):
+        if isinstance(player, Policy | PerArm):
+            return json.loads(json.dumps({key: v for key, v in describe(player).items() if key != "arms"}))
+    return None
 
 
 class _Side(NamedTuple):
@@ -95,11 +103,11 @@ def _policy(setting: Setting, own: Mapping[str, Any], sources: "_Sources") -> _S
     with naming(setting.place):
         if isinstance(setting.kind, str) and setting.kind.endswith(SAVED):
             saved = load_policy(sources.path(setting.kind))
-            code = sources.of_own(POLICIES[describe(saved)["policy"]])
+            code = sources.of_own("policy", POLICIES[describe(saved)["policy"]])
             return _Side(setting, saved, sources.of_file(setting.kind) | code)
         kind = _kind(setting, {name: _options_of(cls) for name, cls in POLICIES.items()}, own)
         kind = POLICIES[kind] if isinstance(kind, str) else kind
-        return _Side(setting, kind, sources.of_own(kind))
+        return _Side(setting, kind, sources.of_own("policy", kind))
 
 
 def _environment(
@@ -107,7 +115,7 @@ def _environment(
 ) -> _Side:
     with naming(setting.place):
         kind = _kind(setting, KINDS, own)
-        used = {} if isinstance(kind, str) else sources.of_own(kind)  # before a call can change what it refers to
+        used = {} if isinstance(kind, str) else sources.of_own("environment", kind)  # before a call can alter it
         problem = problems.build(kind, setting.options)
         if isinstance(kind, str) and (file := setting.options.get("file")):
             used = sources.of_file(file)
@@ -157,12 +165,12 @@ class _Sources:
                 self.files[path] = hashlib.file_digest(content, "sha256").hexdigest()
         return {file_source(name): self.files[path]}
 
-    def of_own(self, kind: Any) -> dict[str, str]:
+    def of_own(self, role: str, kind: Any) -> dict[str, str]:
         if isinstance(kind, type) and is_built_in(kind):
             return {}
         if id(kind) not in self._own:
             self._own[id(kind)] = fingerprint(_essence(kind))
-        return {f"the code or data of {kind_name(kind)}": self._own[id(kind)]}
+        return {f"the code or data of the {role} {kind_name(kind)}": self._own[id(kind)]}
 
 
 def _essence(kind: Any) -> Any:
