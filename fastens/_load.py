@@ -3,11 +3,11 @@
 from typing import Any
 
 from fastens.actions import catalogue_from_contents
-from fastens.experiments import Comparison
+from fastens.experiments import comparison_from_contents
 from fastens.features import coding_from_header, kernel_from_contents
 from fastens.fits import statistics_from_contents
 from fastens.policies import restore_policy
-from fastens.simulation import Result
+from fastens.simulation import result_from_contents
 from fastens.storage import Destination, read_archive
 
 
@@ -23,9 +23,9 @@ def load(path: Destination) -> Any:
             case "statistics":
                 return statistics_from_contents(header, arrays)
             case "result":
-                return Result._from_contents(header, arrays)
+                return result_from_contents(header, arrays)
             case "comparison":
-                return Comparison._from_contents(header, arrays)
+                return comparison_from_contents(header, arrays)
             case "catalogue":
                 return catalogue_from_contents(header, arrays)
             case "coding":

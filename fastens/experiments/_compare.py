@@ -1,7 +1,7 @@
 """`compare`: several policies on the same instances and noise."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from fastens.simulation import (
     count_runs,
     draw_results,
     make_job,
+    result_contents,
+    result_from_contents,
     simulate,
     standard_error,
 )
@@ -76,17 +78,17 @@ class Comparison(Mapping[str, Result]):
 
     def save(self, path: PathLike) -> None:
         """Write it atomically, for `fastens.load`."""
-        parts = [result._contents(f"{number}.") for number, result in enumerate(self.values())]
+        parts = [result_contents(result, f"{number}.") for number, result in enumerate(self.values())]
         arrays = {name: array for _, part in parts for name, array in part.items()}
         headers = [header | {"name": name} for name, (header, _) in zip(self, parts, strict=True)]
         write_archive(path, "comparison", {"results": headers}, arrays)
 
-    @classmethod
-    def _from_contents(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        results = [Result._from_contents(part, arrays, f"{number}.") for number, part in enumerate(header["results"])]
-        if len({result.regret.shape for result in results}) != 1:
-            raise ValueError("its results disagree on the number of runs or checkpoints")
-        return cls({result.name: result for result in results})
+
+def comparison_from_contents(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Comparison:
+    results = [result_from_contents(part, arrays, f"{number}.") for number, part in enumerate(header["results"])]
+    if len({result.regret.shape for result in results}) != 1:
+        raise ValueError("its results disagree on the number of runs or checkpoints")
+    return Comparison({result.name: result for result in results})
 
 
 def compare(

@@ -4,7 +4,7 @@ from fastens.simulation._job import Job, Player, PythonPolicy, checkpoints, coun
 from fastens.simulation._plot import Band, Drawing, Metric, draw_results
 from fastens.simulation._records import Records
 from fastens.simulation._remote import Piece, play_pieces, require_executor
-from fastens.simulation._result import Result
+from fastens.simulation._result import Result, result_contents, result_from_contents
 from fastens.simulation._simulate import progress_bar, simulate
 from fastens.simulation._summary import Summary, format_table, standard_error
 
@@ -27,6 +27,8 @@ __all__ = [
     "play_pieces",
     "progress_bar",
     "require_executor",
+    "result_contents",
+    "result_from_contents",
     "simulate",
     "standard_error",
 ]

@@ -136,8 +136,8 @@ def _draw_spread(ax: "Axes", result: "Result", drawing: Drawing, style: dict[str
     """From the best run to the worst, the share that are as bad or worse. No share is 0, which suits a log axis."""
     ends = np.sort(drawing.values(result, -1))[:: 1 if drawing.is_regret else -1]
     shares = np.arange(len(ends), 0, -1) / len(ends)
-    style = {"drawstyle": "steps-pre", "marker": "o", "markevery": [-1], "markersize": 4} | style
-    ax.plot(ends, shares, **style)
+    stairs: dict[str, Any] = {"drawstyle": "steps-pre", "marker": "o", "markevery": [-1], "markersize": 4}
+    ax.plot(ends, shares, **stairs | style)
     side = "least" if drawing.is_regret else "most"
     ax.set(xlabel=drawing.final_label(int(result.steps[-1])), ylabel=f"share of runs with at {side} this")
     return f"{len(ends)} runs; a dot marks the worst"

@@ -1,7 +1,7 @@
 """The outcome of a simulation."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -74,27 +74,28 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """Write it atomically, for `fastens.load`."""
-        write_archive(path, "result", *self._contents())
+        write_archive(path, "result", *result_contents(self))
 
-    def _contents(self, prefix: str = "") -> tuple[dict[str, Any], dict[str, Array]]:
-        arrays = {"steps": self.steps, "regret": self.regret, "reward": self.reward}
-        arrays |= {f"diagnostics.{number}": table for number, table in enumerate(self.diagnostics.values())}
-        if self.actions is not None and self.rewards is not None:
-            arrays |= {"actions": self.actions, "rewards": self.rewards}
-        header = {"name": self.name, "diagnostics": list(self.diagnostics)}
-        return header, {prefix + name: array for name, array in arrays.items()}
 
-    @classmethod
-    def _from_contents(cls, header: Mapping[str, Any], arrays: Mapping[str, Array], prefix: str = "") -> Self:
-        steps, regret, reward = (arrays[prefix + name].copy() for name in ("steps", "regret", "reward"))
-        names = enumerate(header["diagnostics"])
-        diagnostics = {str(name): arrays[f"{prefix}diagnostics.{number}"].copy() for number, name in names}
-        if steps.ndim != 1 or steps.dtype.kind != "i" or (np.diff(steps, prepend=0) <= 0).any():
-            raise ValueError("steps must be increasing positive integers")
-        shapes = {regret.shape, reward.shape, *(table.shape[:2] for table in diagnostics.values())}
-        if shapes != {(len(regret), len(steps))} or regret.size == 0:
-            raise ValueError("its arrays disagree on the number of runs or checkpoints")
-        trace = {name: arrays[prefix + name].copy() for name in ("actions", "rewards") if prefix + "actions" in arrays}
-        if any(table.shape[:2] != (len(regret), steps[-1]) for table in trace.values()):
-            raise ValueError("its trace disagrees with the number of runs or the horizon")
-        return cls(steps, regret, reward, name=str(header["name"]), diagnostics=diagnostics, **trace)
+def result_contents(result: Result, prefix: str = "") -> tuple[dict[str, Any], dict[str, Array]]:
+    arrays = {"steps": result.steps, "regret": result.regret, "reward": result.reward}
+    arrays |= {f"diagnostics.{number}": table for number, table in enumerate(result.diagnostics.values())}
+    if result.actions is not None and result.rewards is not None:
+        arrays |= {"actions": result.actions, "rewards": result.rewards}
+    header = {"name": result.name, "diagnostics": list(result.diagnostics)}
+    return header, {prefix + name: array for name, array in arrays.items()}
+
+
+def result_from_contents(header: Mapping[str, Any], arrays: Mapping[str, Array], prefix: str = "") -> Result:
+    steps, regret, reward = (arrays[prefix + name].copy() for name in ("steps", "regret", "reward"))
+    names = enumerate(header["diagnostics"])
+    diagnostics = {str(name): arrays[f"{prefix}diagnostics.{number}"].copy() for number, name in names}
+    if steps.ndim != 1 or steps.dtype.kind != "i" or (np.diff(steps, prepend=0) <= 0).any():
+        raise ValueError("steps must be increasing positive integers")
+    shapes = {regret.shape, reward.shape, *(table.shape[:2] for table in diagnostics.values())}
+    if shapes != {(len(regret), len(steps))} or regret.size == 0:
+        raise ValueError("its arrays disagree on the number of runs or checkpoints")
+    trace = {name: arrays[prefix + name].copy() for name in ("actions", "rewards") if prefix + "actions" in arrays}
+    if any(table.shape[:2] != (len(regret), steps[-1]) for table in trace.values()):
+        raise ValueError("its trace disagrees with the number of runs or the horizon")
+    return Result(steps, regret, reward, name=str(header["name"]), diagnostics=diagnostics, **trace)

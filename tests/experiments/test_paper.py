@@ -127,7 +127,8 @@ def test_the_least_adequate_size_is_found_for_each_checkpoint():
 def test_the_search_finds_a_direction_that_most_members_miss(monkeypatch):
     gamma = np.random.default_rng(0).normal(size=(10, 200))
     gamma[3, 20:] = 0.0
-    monkeypatch.setattr(fe.diagnostics, "_whitened", lambda policy: (None, gamma))
+    monkeypatch.setattr(_optimism, "root_of", lambda policy: np.eye(10))
+    monkeypatch.setattr(_optimism, "deviations_of", lambda policy: gamma.T)
     assert 0 < _optimism._worst_direction(None, None)["share"] <= 20 / 400
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fastens import diagnostics
 from fastens.environments import on_sphere
 from fastens.experiments.paper._lab import DELTA, DIM, LAMBDA, Finding, Lab, Line, cube, listed
-from fastens.policies import ConfidenceScale, EnsembleSampling, ThompsonSampling
+from fastens.policies import ConfidenceScale, EnsembleSampling, ThompsonSampling, deviations_of, root_of
 
 _SIZES = np.array([4, 16, 64, 256, 1024])
 _THEOREM_17 = 1 / (16 * math.sqrt(3 * math.pi))
@@ -61,7 +61,7 @@ def _worst_direction(policy: Any, environment: Any) -> dict[str, Any]:
 
     A local search finds u, so the true least share may be lower.
     """
-    members = 7 * diagnostics._whitened(policy)[1]
+    members = 7 * root_of(policy) @ deviations_of(policy).T  # Γ, up to a rotation
     directions, least = on_sphere(np.random.default_rng(0), 8, DIM), 0.5
     for _ in range(10):
         # Reweighted least squares turns each u away from the members that are already nearly orthogonal to it.
