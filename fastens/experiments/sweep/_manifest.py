@@ -75,7 +75,7 @@ class Manifest:
 
 def _cells_of_version_1(content: Mapping[str, Any]) -> list[Cell]:
     """Its cells were known by their places in the grid, and its files were listed for the whole sweep."""
-    grid = read_spec(content["spec"])[1]
+    grid = read_spec(content["spec"], most_cells=len(content["cells"]))[1]  # it had no limit of its own
     cells: list[Cell] = []
     places = itertools.product(grid.environments, grid.policies)
     for (environment, policy), row, built in zip(places, content["cells"], content["policies"], strict=True):

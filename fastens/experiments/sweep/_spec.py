@@ -41,7 +41,7 @@ class Grid(NamedTuple):
     policies: list[Setting]
 
 
-def read_spec(given: Mapping[str, Any]) -> tuple[dict[str, Any], Grid]:
+def read_spec(given: Mapping[str, Any], most_cells: int = MOST_CELLS) -> tuple[dict[str, Any], Grid]:
     """The spec as JSON holds it, with its defaults and a name in place of each own kind, and its settings."""
     require_known(given, (*_TOP_LEVEL, *SECTIONS))
     for key in ("horizon", "policy"):
@@ -56,8 +56,8 @@ def read_spec(given: Mapping[str, Any]) -> tuple[dict[str, Any], Grid]:
     feedback = {key: _values(key, spec[key]) for key in FEEDBACK if key in spec}
     choices = {section: _choices(tables[section], section) for section in SECTIONS}
     count = math.prod(sum(_count(table) for table in part) for part in ([feedback], *choices.values()))
-    if count > MOST_CELLS:
-        raise ValueError(f"the spec has {count:,} cells, but the limit is {MOST_CELLS:,}")
+    if count > most_cells:
+        raise ValueError(f"the spec has {count:,} cells, but the limit is {most_cells:,}")
     policies, environments = (list(_settings(choices[section], section)) for section in SECTIONS)
     return spec, Grid(list(_combinations(feedback)), environments, policies)
 
