@@ -1,0 +1,131 @@
+"""Learning from shards and merging equals learning from all rows."""
+
+import io
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastens as fe
+from tests.policies.kinds import KINDS, every_kind, fingerprint
+from tests.policies.test_ridge import COLUMNS, assert_agrees
+from tests.reference.laws import assert_white
+from tests.reference.ridge import RidgeFit
+
+
+def statistics(X, y, *arms, make=fe.EnsembleSampling, weight=None, **options):
+    policy = make(X.shape[1], **{"regularization": 0.7} | options)
+    policy = fe.PerArm(policy, sorted(set(arms[0].tolist()))) if arms else policy
+    policy.update(X, *arms, y, weight=weight)
+    return policy.statistics()
+
+
+def test_statistics_are_the_sums_without_the_prior(rng):
+    X, y, weights = rng.standard_normal((40, 3)), rng.standard_normal(40), rng.choice([0, 0.5, 3], 40)
+    first = statistics(X[:25], y[:25], weight=weights[:25], regularization=[1, 2, 3], prior_mean=[4, 5, 6])
+    both = sum([first, statistics(X[25:], y[25:], weight=weights[25:], make=fe.ThompsonSampling)])
+    both.save(file := io.BytesIO())
+    for sums, rows in [(fe.load(file), slice(40)), (pickle.loads(pickle.dumps(both - first)), slice(25, 40))]:
+        assert (sums.count, sums.dim, sums.arms) == (len(X[rows]), 3, None)
+        assert_allclose(sums.xx, X[rows].T * weights[rows] @ X[rows], atol=1e-11)
+        assert_allclose(sums.xy, X[rows].T * weights[rows] @ y[rows], atol=1e-11)
+        assert sums.yy == pytest.approx(weights[rows] @ y[rows] ** 2)
+
+
+@pytest.mark.parametrize("columns", COLUMNS)
+@pytest.mark.parametrize("regularization", [1e-6, 0.7])
+@pytest.mark.parametrize("dim", [6, 66])
+def test_merged_shards_agree_with_qr_on_hard_columns(rng, columns, regularization, dim):
+    X = COLUMNS[columns](rng, rng.standard_normal((1500, dim)))
+    y = X @ (rng.standard_normal(dim) / abs(X).mean(axis=0)) + rng.standard_normal(len(X))
+    parts = [slice(0, 2), slice(2, 500), slice(500, 1400)]
+    shards = [statistics(X[part], y[part], regularization=regularization) for part in parts]
+    policy = fe.EnsembleSampling(dim, regularization=regularization)
+    policy.update(X[1400:], y[1400:])
+    policy.merge(shards[0])
+    policy.merge(shards[1] + shards[2] + shards[0] - shards[0])
+    assert policy.steps == 1500
+    assert_agrees(policy, RidgeFit(X, y, regularization), X[::29])
+
+
+@every_kind
+@pytest.mark.parametrize("forgetting", [1.0, 0.999, 0.8])
+def test_a_merged_policy_has_the_fit_and_the_noise_of_one_that_saw_the_rows(rng, make, forgetting):
+    X, y = rng.standard_normal((300, 1)), rng.standard_normal(300)  # with one feature, the prior does not waver
+    whole, merged = (make(1, forgetting=forgetting, prior_mean=2, regularization=3.0) for _ in range(2))
+    whole.update(X, y)
+    merged.update(X[:100], y[:100])
+    merged.merge(
+        sum(statistics(X[rows], y[rows], forgetting=forgetting) for rows in (slice(100, 290), slice(290, 300)))
+    )
+    assert_allclose([merged.theta, merged.covariance[0]], [whole.theta, whole.covariance[0]], rtol=1e-9)
+    assert merged.statistics().yy == pytest.approx(whole.statistics().yy)
+    assert merged.state.player.radius() == pytest.approx(
+        whole.state.player.radius(), rel=0.5 if forgetting < 1 else 1e-9
+    )
+
+
+@pytest.mark.parametrize(("law", "variance"), [("gaussian", 1), ("uniform", 1 / 3), ("rademacher", 1)])
+@pytest.mark.parametrize("algorithm", [1, 2])
+@pytest.mark.parametrize("columns", ["plain", "timestamp"])
+def test_merged_members_have_the_covariance_of_the_rows(rng, law, variance, algorithm, columns):
+    X, options = COLUMNS[columns](rng, rng.standard_normal((900, 4))), {"regularization": 1e-12, "scale": 1.0}
+    policy = fe.EnsembleSampling(4, ensemble_size=3000, perturbation=law, algorithm=algorithm, seed=1, **options)
+    policy.merge(statistics(X, X[:, 0], regularization=1e-6))
+    root = np.linalg.qr(np.vstack([X, 1e-6 * np.eye(4)]), mode="r")
+    assert_white((policy.members()[:3000] - policy.theta) @ root.T / variance**0.5)
+
+
+@pytest.mark.parametrize("center", [False, True])
+def test_arms_merge_by_label(rng, center):
+    X, y, arms = rng.standard_normal((200, 3)), 1e6 + rng.standard_normal(200), np.arange(200) // 50
+    whole, merged = (fe.PerArm(fe.LinUCB(3, regularization=0.4), [3, 1, 0, 2, 9], center=center) for _ in range(2))
+    whole.update(X, arms, y)
+    merged.update(X[:20], arms[:20], y[:20])
+    shards = statistics(X[20:120], y[20:120], arms[20:120]) + statistics(X[120:], y[120:], arms[120:], scale=1.0)
+    shards.save(file := io.BytesIO())
+    merged.merge(fe.load(file))
+    assert (merged.steps, shards.arms, shards.xx.shape) == (200, [0, 1, 2, 3], (4, 3, 3))
+    assert_allclose(merged.predict(X), whole.predict(X), rtol=1e-9, atol=1e-6)
+    assert_allclose(merged.width(X), whole.width(X))
+
+
+def test_auto_chooses_lambda_from_merged_rows(rng):
+    X = 1e-4 * rng.standard_normal((500, 5))
+    y, policy = 1e4 * X.sum(axis=1) + 0.01 * rng.standard_normal(500), fe.EnsembleSampling(5, regularization="auto")
+    policy.merge(statistics(X, y, regularization="auto"))
+    assert 0.05 < policy.regularization / 1e-12 < 20
+    assert_agrees(policy, RidgeFit(X, y, policy.regularization), X[:9])
+
+
+def test_columns_are_matched_by_name(rng):
+    frame, y, policy = (
+        pd.DataFrame(rng.random((9, 3)), columns=[*"abc"]),
+        rng.random(9),
+        fe.Greedy(3, regularization=0.7),
+    )
+    policy.merge(statistics(frame, y))
+    policy.merge(statistics(frame[[*"cab"]], y))
+    assert_agrees(policy, RidgeFit(frame.to_numpy(), y, 0.7, np.full(9, 2)), frame.to_numpy())
+    with pytest.raises(ValueError, match="columns"):
+        policy.merge(statistics(frame.rename(columns={"a": "z"}), y))
+
+
+def test_mismatches_are_refused_and_change_nothing(rng):
+    X, y, policy, arms = rng.random((9, 3)), rng.random(9), KINDS["ensemble"](3), fe.PerArm(fe.LinUCB(3), 2)
+    before, plain = [fingerprint(policy), fingerprint(arms)], statistics(X, y)
+    for message, call in {
+        "dim 2": lambda: policy.merge(statistics(X[:, :2], y)),
+        "forgetting=0.9": lambda: plain + statistics(X, y, forgetting=0.9),
+        "PerArm": lambda: arms.merge(plain),
+        "arm 2 of the statistics": lambda: arms.merge(statistics(X, y, np.arange(9) % 3)),
+        "all their rows": lambda: statistics(X[:4], y[:4]) - plain,
+        "subtracted only": lambda: plain - statistics(3 * X[:4], y[:4]),
+        "link": lambda: fe.Greedy(3, link="log").merge(plain),
+        "statistics must": lambda: policy.merge(X),
+    }.items():
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()
+    assert [fingerprint(policy), fingerprint(arms)] == before
