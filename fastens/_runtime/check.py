@@ -142,18 +142,6 @@ def require_finite(array: Array, name: str, limit: float = LIMIT) -> float:
     return magnitude
 
 
-def mask_of(mask: Any, count: int, *, at_least: int = 1, rows: int | None = None) -> Array:
-    """A boolean array that is True where an action is allowed; a batch of `rows` may have one mask each."""
-    array = np.array(mask, order="C")
-    if array.dtype != np.bool_:
-        raise TypeError(f"mask must be boolean, True where an action is allowed, not {array.dtype}")
-    require_shape(array, "mask", (count,), *([] if rows is None else [(rows, count)]))
-    allowed = np.count_nonzero(array) if array.ndim == 1 else array.sum(axis=1).min(initial=at_least)
-    if allowed < at_least:
-        raise ValueError(f"mask allows {allowed} actions, but at least {at_least} must be allowed")
-    return array
-
-
 def saved_names(names: Any, count: int | None = None) -> Names:
     """The names of columns, as a file's header gives them."""
     if names is not None and (count not in (None, len(names)) or not all(isinstance(name, str) for name in names)):

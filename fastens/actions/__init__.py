@@ -20,14 +20,11 @@ from fastens.actions._oracle import OracleActions
 from fastens.actions._polytope import Polytope
 from fastens.actions._request import Indices, Request
 from fastens.actions._serve import choose, serve, visit
-from fastens.actions._vote import vote
-from fastens.actions.search._filter import CHUNK, NO_MASK
-from fastens.actions.search._leaders import Leaders
+from fastens.actions.search._filter import CHUNK
 from fastens.actions.search._search import Search
 
 __all__ = [
     "CHUNK",
-    "NO_MASK",
     "ActionSet",
     "Ball",
     "Box",
@@ -36,7 +33,6 @@ __all__ = [
     "Ellipsoid",
     "FiniteActions",
     "Indices",
-    "Leaders",
     "OracleActions",
     "Polytope",
     "Request",
@@ -57,6 +53,5 @@ __all__ = [
     "supply_of",
     "token_of",
     "visit",
-    "vote",
     "widths_searchable",
 ]

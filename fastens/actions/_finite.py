@@ -14,6 +14,8 @@ from fastens.actions._store import Store
 from fastens.actions.search._search import Search
 from fastens.storage import write_archive
 
+_ALONE = 1  # any other value of n_jobs, equal or not, takes the general path
+
 
 class FiniteActions(ActionSet):
     """A catalogue of K actions, prepared once for exact maximisation.
@@ -93,7 +95,7 @@ class FiniteActions(ActionSet):
 
         The parameters are those of `rank`.
         """
-        is_bare = mask is None and candidates is None and exclude is None and pad is None and n_jobs == 1
+        is_bare = mask is None and candidates is None and exclude is None and pad is None and n_jobs is _ALONE
         if is_bare and (query := plain_vector(theta, self.dim)) is not None:
             edition = self._store.current()
             clerk = edition.clerk(False)
@@ -139,7 +141,7 @@ class FiniteActions(ActionSet):
         theta = check.align(theta, "theta", self._names)[0]
         given = check.floats(theta, "theta", (self.dim,), (None, self.dim), limit=math.inf)
         request = Request(k, mask, candidates, exclude, pad, len(given) if given.ndim == 2 else None)
-        queries, threads = given.reshape(-1, self.dim), 1 if n_jobs == 1 else check.thread_count(n_jobs)
+        queries, threads = given.reshape(-1, self.dim), 1 if n_jobs is _ALONE else check.thread_count(n_jobs)
         return request.result(self._store.current().rank(queries, request, threads))
 
     def append(self, rows: ArrayLike) -> NDArray[np.int64]:

@@ -3,6 +3,7 @@
 A block holds 64 rows. For each four columns (eight, of 4-bit codes) it has 64 words, one for each row.
 """
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -10,16 +11,17 @@ from numba.core import cgutils, types
 from numba.core.typing import signature
 from numba.extending import intrinsic
 
-from fastens._runtime import target_has
+from fastens._runtime import inlined, target_has
 from fastens.kernels.simd import _I32, _I64, Vector, _call, _filled, _fold, _larger, _pointer, _shuffle, _splat
 
 BLOCK, TOPS = 64, 16
 _SUMS, _SINGLES = Vector(types.int32, BLOCK), Vector(types.float32, BLOCK)
+_NARROW_DIM, _NARROW_NORM = 128, 169.0  # 169² and twice the most that rounding can change are below 2¹⁵
 _I8, _I16 = ir.IntType(8), ir.IntType(16)
 
 
 def _has_dots(context: Any) -> bool:
-    return target_has("avx512vnni", context) or target_has("avxvnni", context)
+    return target_has("avx512vnni" if _lanes(context) == 16 else "avxvnni", context)
 
 
 def _lanes(context: Any) -> int:
@@ -30,33 +32,55 @@ def _lanes(context: Any) -> int:
 
 
 @intrinsic
-def largest_weight(_: Any) -> Any:
-    """A constant. Without a dot-product instruction, two products are added in int16 first, and must fit."""
-    return types.float64(), lambda c, b, s, args: c.get_constant(types.float64, 127.0 if _has_dots(c) else 64.0)
+def _has_dots_here(_: Any) -> Any:
+    return types.boolean(), lambda c, b, s, args: c.get_constant(types.boolean, _has_dots(c))
 
 
-def _add_dots(context: Any, builder: Any, total: Any, codes: Any, weights: Any) -> Any:
-    """Add to each word of `total` its four unsigned codes times its four signed weights."""
-    lanes = total.type.count
-    if lanes > 4 and _has_dots(context):
-        return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", total.type, [total, codes, weights])
+@inlined
+def largest_weight() -> float:
+    """Without a dot-product instruction, two products are added in int16 first, and must fit."""
+    return 127.0 if _has_dots_here() else 64.0
+
+
+@inlined
+def largest_norm(dim: int) -> float:
+    """Of codes and weights before rounding. Without that instruction, short rows are summed wholly in int16.
+
+    That is twice as quick. Sums that wrap on the way come out right, if the result with its bias fits.
+    """
+    return math.inf if _has_dots_here() or dim > _NARROW_DIM else _NARROW_NORM
+
+
+def _pair_products(builder: Any, codes: Any, weights: Any) -> Any:
+    """For each int16, its two unsigned codes times its two signed weights."""
+    lanes = codes.type.count
     halves = ir.VectorType(_I16, 2 * lanes)
     if lanes > 4:
-        pair, widen = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if lanes == 16 else _AVX2_PRODUCTS
         operands = [builder.bitcast(side, ir.VectorType(_I8, 4 * lanes)) for side in (codes, weights)]
-        pairs = _call(builder, f"llvm.x86.{pair}", halves, operands)
-        return builder.add(total, _call(builder, f"llvm.x86.{widen}", total.type, [pairs, _filled(pairs, 1)]))
+        name = "avx512.pmaddubs.w.512" if lanes == 16 else "avx2.pmadd.ub.sw"
+        return _call(builder, f"llvm.x86.{name}", halves, operands)
     codes, weights = builder.bitcast(codes, halves), builder.bitcast(weights, halves)
-    eight, sixteen = _filled(codes, 8), _filled(total, 16)
+    eight = _filled(codes, 8)
     low = builder.mul(builder.and_(codes, _filled(codes, 255)), builder.ashr(builder.shl(weights, eight), eight))
-    high = builder.mul(builder.lshr(codes, eight), builder.ashr(weights, eight))
-    pairs = builder.bitcast(builder.add(low, high), total.type)
-    return builder.add(
-        total, builder.add(builder.ashr(builder.shl(pairs, sixteen), sixteen), builder.ashr(pairs, sixteen))
-    )
+    return builder.add(low, builder.mul(builder.lshr(codes, eight), builder.ashr(weights, eight)))
 
 
-_AVX2_PRODUCTS = "avx2.pmadd.ub.sw", "avx2.pmadd.wd"
+def _add_dots(builder: Any, total: Any, codes: Any, weights: Any) -> Any:
+    return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}", total.type, [total, codes, weights])
+
+
+def _add_narrow(builder: Any, total: Any, codes: Any, weights: Any) -> Any:
+    return builder.add(total, _pair_products(builder, codes, weights))
+
+
+def _add_widened(builder: Any, total: Any, codes: Any, weights: Any) -> Any:
+    pairs, lanes = _pair_products(builder, codes, weights), total.type.count
+    if lanes > 4:
+        name = "avx512.pmaddw.d.512" if lanes == 16 else "avx2.pmadd.wd"
+        return builder.add(total, _call(builder, f"llvm.x86.{name}", total.type, [pairs, _filled(pairs, 1)]))
+    pairs, sixteen = builder.bitcast(pairs, total.type), _filled(total, 16)
+    low, high = builder.ashr(builder.shl(pairs, sixteen), sixteen), builder.ashr(pairs, sixteen)
+    return builder.add(total, builder.add(low, high))
 
 
 def _join(builder: Any, parts: list[Any]) -> Any:
@@ -66,48 +90,84 @@ def _join(builder: Any, parts: list[Any]) -> Any:
     return parts[0]
 
 
-def _block_dots(*, nibbles: bool) -> Any:
-    """An intrinsic that gives, for each of a tuple of weights, its bias plus its product with each row of a block.
+class _Product:
+    """Writes the loops of one call. They take as many rows at a time as leave all their sums in registers."""
 
-    All the weights share each load of codes. It takes as many rows at a time as leave their sums in registers.
-    """
+    def __init__(self, context: Any, builder: Any, kinds: Any, args: Any, planes: int) -> None:
+        self.context, self.builder, self.kinds, self.planes, self.lanes = (
+            context,
+            builder,
+            kinds,
+            planes,
+            _lanes(context),
+        )
+        self.codes, self.block = args[:2]
+        self.weights, self.biases = (cgutils.unpack_tuple(builder, values) for values in args[2:])
+        self.register = ir.VectorType(_I32, self.lanes)
+        shape = context.data_model_manager[kinds.args[0]].get_field_position("shape")
+        self.words = builder.udiv(builder.extract_value(self.codes, [shape, 1]), _I64(BLOCK))
+
+    def sums(self, add: Any) -> Any:
+        builder, sums = self.builder, [[] for _ in self.weights]  # type: ignore[var-annotated]
+        strip = min(BLOCK, (256 if self.lanes == 16 else 64) // len(sums))
+        for first in range(0, BLOCK, strip):
+            starts = [self._start(bias, add) for bias in self.biases]
+            rows = range(first, first + strip, self.lanes)
+            totals = {row: [cgutils.alloca_once_value(builder, start) for start in starts] for row in rows}
+            with cgutils.for_range(builder, self.words) as loop:
+                self._add_word(loop.index, totals, add)
+            for row in rows:
+                for parts, total in zip(sums, totals[row], strict=True):
+                    parts.append(self._finish(builder.load(total)))
+        return self.context.make_tuple(builder, self.kinds.return_type, [_join(builder, parts) for parts in sums])
+
+    def _start(self, bias: Any, add: Any) -> Any:
+        builder = self.builder
+        if add is not _add_narrow:
+            return _splat(builder, builder.trunc(bias, _I32), self.lanes)
+        words = _splat(builder, builder.shl(builder.trunc(bias, _I32), _I32(16)), self.lanes)
+        return builder.bitcast(words, ir.VectorType(_I16, 2 * self.lanes))
+
+    def _finish(self, total: Any) -> Any:
+        if total.type == self.register:
+            return total
+        builder, words = self.builder, self.builder.bitcast(total, self.register)
+        return builder.ashr(builder.add(words, builder.shl(words, _filled(words, 16))), _filled(words, 16))
+
+    def _add_word(self, word: Any, totals: dict[int, list[Any]], add: Any) -> None:
+        builder, (codes_kind, _, weights_kinds, _) = self.builder, self.kinds.args
+
+        def weight(array: Any, plane: int) -> Any:
+            index = builder.add(builder.mul(word, _I64(self.planes)), _I64(plane))
+            return _splat(
+                builder, builder.load(_pointer(self.context, builder, weights_kinds.dtype, array, index)), self.lanes
+            )
+
+        weights = [[weight(array, plane) for array in self.weights] for plane in range(self.planes)]
+        for row, sums in totals.items():
+            index = cgutils.pack_array(builder, [self.block, builder.add(builder.mul(word, _I64(BLOCK)), _I64(row))])
+            place = _pointer(self.context, builder, codes_kind, self.codes, index)
+            loaded = builder.load(builder.bitcast(place, self.register.as_pointer()), align=4)
+            for plane in range(self.planes):
+                part = builder.lshr(loaded, _filled(loaded, 4 * plane))
+                part = builder.and_(part, _filled(part, 0x0F0F0F0F)) if self.planes == 2 else part
+                for total, spread in zip(sums, weights[plane], strict=True):
+                    builder.store(add(builder, builder.load(total), part, spread), total)
+
+
+def _block_dots(planes: int) -> Any:
+    """An intrinsic that gives, for each of a tuple of weights, its bias plus its product with each row of a block."""
 
     def generate(context: Any, builder: Any, kinds: Any, args: Any) -> Any:
-        codes, block, all_weights, biases = args
-        queries, lanes = range(len(kinds.args[2])), _lanes(context)
-        register, strip = ir.VectorType(_I32, lanes), min(BLOCK, (256 if lanes == 16 else 64) // len(queries))
-        shape = context.data_model_manager[kinds.args[0]].get_field_position("shape")
-        words = builder.udiv(builder.extract_value(codes, [shape, 1]), _I64(BLOCK))
-
-        def add_word(totals: Any, first: int, word: Any) -> None:
-            def load(row: int) -> Any:
-                index = cgutils.pack_array(builder, [block, builder.add(builder.mul(word, _I64(BLOCK)), _I64(row))])
-                place = _pointer(context, builder, kinds.args[0], codes, index)
-                return builder.load(builder.bitcast(place, register.as_pointer()), align=4)
-
-            planes = [[load(row) for row in range(first, first + strip, lanes)]]
-            if nibbles:
-                low = _filled(planes[0][0], 0x0F0F0F0F)
-                planes = [[builder.and_(builder.lshr(v, _filled(v, n)), low) for v in planes[0]] for n in (0, 4)]
-            for number, plane in enumerate(planes):
-                index = builder.add(builder.mul(word, _I64(len(planes))), _I64(number))
-                for query in queries:
-                    place = _pointer(
-                        context, builder, kinds.args[2].dtype, builder.extract_value(all_weights, query), index
-                    )
-                    weights = _splat(builder, builder.load(place), lanes)
-                    for total, part in zip(totals[query], plane, strict=True):
-                        builder.store(_add_dots(context, builder, builder.load(total), part, weights), total)
-
-        sums: list[list[Any]] = [[] for _ in queries]
-        for first in range(0, BLOCK, strip):
-            starts = [_splat(builder, builder.trunc(builder.extract_value(biases, q), _I32), lanes) for q in queries]
-            totals = [[cgutils.alloca_once_value(builder, start) for _ in range(strip // lanes)] for start in starts]
-            with cgutils.for_range(builder, words) as loop:
-                add_word(totals, first, loop.index)
-            for query in queries:
-                sums[query] += map(builder.load, totals[query])
-        return context.make_tuple(builder, kinds.return_type, [_join(builder, parts) for parts in sums])
+        product = _Product(context, builder, kinds, args, planes)
+        if _has_dots(context):
+            return product.sums(_add_dots)
+        result = cgutils.alloca_once(builder, context.get_value_type(kinds.return_type))
+        with builder.if_else(builder.icmp_signed("<=", product.words, _I64(_NARROW_DIM // (4 * planes)))) as branches:
+            for branch, add in zip(branches, (_add_narrow, _add_widened), strict=True):
+                with branch:
+                    builder.store(product.sums(add), result)
+        return builder.load(result)
 
     def typer(_: Any, codes: Any, block: Any, weights: Any, biases: Any) -> Any:
         return signature(types.UniTuple(_SUMS, len(weights)), codes, types.int64, weights, biases), generate
@@ -115,8 +175,8 @@ def _block_dots(*, nibbles: bool) -> Any:
     return intrinsic(typer)
 
 
-byte_dots = _block_dots(nibbles=False)
-nibble_dots = _block_dots(nibbles=True)
+byte_dots = _block_dots(planes=1)
+nibble_dots = _block_dots(planes=2)
 
 
 @intrinsic

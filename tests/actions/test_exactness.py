@@ -101,7 +101,7 @@ def test_whole_numbers_rank_as_numpy_sorts_them(seed, count, dim, share, data):
     assert_array_equal(fe.FiniteActions(features).rank(theta, k, mask=mask), expected[:k])
 
 
-@pytest.mark.parametrize("dim", [258, 2049, 2**15, 2**15 + 1])
+@pytest.mark.parametrize("dim", [127, 128, 129, 2049, 2**15, 2**15 + 1])
 def test_long_rows_do_not_overflow_the_integer_sums(rng, dim):
     features = FEATURES["corners"](rng, 65, dim)
     queries = np.vstack([np.ones(dim), -np.ones(dim), features[:3]])

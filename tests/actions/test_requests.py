@@ -121,6 +121,9 @@ def test_a_uniform_slate_of_a_large_catalogue(rng):
     catalogue, asker = fe.FiniteActions(rng.standard_normal((1100, 7))), Drawer(zero=np.zeros(8))
     slates = serve(catalogue, Request(3, exclude=range(50, 900), batch=5000), asker)
     assert all(len(set(slate)) == 3 for slate in slates)
+    whole = serve(catalogue, Request(250, exclude=range(50, 900), batch=9), asker)
+    assert_array_equal(whole[:, :3], slates[:9])
+    assert all(len(set(slate)) == 250 for slate in whole)
     assert stats.chisquare(np.unique(np.argsort(slates), axis=0, return_counts=True)[1]).pvalue > 1e-3
     for place in slates.T:
         rows, counts = np.unique(place, return_counts=True)

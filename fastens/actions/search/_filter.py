@@ -9,7 +9,7 @@ from fastens.kernels import simd
 CHUNK = 256
 """How many rows are gathered or scored at a time."""
 
-NO_MASK = np.zeros(0, np.bool_)
+_NO_MASK = np.zeros(0, np.bool_)
 NO_INDICES = np.zeros(0, np.int64)
 _VACANT = -1
 
@@ -24,7 +24,7 @@ def _slot(table: Array, index: int) -> int:
 
 
 @inlined
-def _holds(table: Array, index: int) -> bool:
+def holds(table: Array, index: int) -> bool:
     return simd.item(table, _slot(table, index)) == index
 
 
@@ -59,7 +59,7 @@ class Filter(State):
 
     def __init__(self) -> None:
         tables = dict.fromkeys(("discards", "candidates", "included", "excluded"), shared(NO_INDICES))
-        super().__init__(count=0, discarded=0, listed=0, is_open=1, mask=shared(NO_MASK), **tables)
+        super().__init__(count=0, discarded=0, listed=0, is_open=1, mask=shared(_NO_MASK), **tables)
 
     @inlined
     def restrict(self, mask: Array, listed: bool, candidates: Array, included: Array, excluded: Array) -> None:
@@ -83,7 +83,7 @@ class Filter(State):
 
     @compiled
     def _passes(self, index: int) -> bool:
-        return self._is_in_play(index) and not (self.excluded.size and _holds(self.excluded, index))
+        return self._is_in_play(index) and not (self.excluded.size and holds(self.excluded, index))
 
     @inlined
     def passes(self, index: int) -> bool:
@@ -92,7 +92,7 @@ class Filter(State):
 
     @compiled
     def allows(self, index: int) -> bool:
-        if not 0 <= index < self.count or (self.listed and not (self.included.size and _holds(self.included, index))):
+        if not 0 <= index < self.count or (self.listed and not (self.included.size and holds(self.included, index))):
             return False
         return self.passes(index)
 

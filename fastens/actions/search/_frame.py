@@ -111,12 +111,14 @@ class Probe(State):
         top, sums = simd.largest(tops), simd.totals(squares, bases, reach, zero)
         if not (1e-140 < top < 1e140 and simd.lane(sums, 2) < 1e140):
             return False
-        self.factor = factor = codes.largest_weight() / top
+        length, limit = math.sqrt(simd.lane(sums, 0)), codes.largest_norm(query.size)
+        factor = codes.largest_weight() / top
+        self.factor = factor = min(factor, limit / length) if limit < math.inf else factor
         errors = total = zero
         for j in range(0, query.size, 4):
             rounded, error, weights[j >> 2] = round_off(simd.multiply(factor, simd.load(zero, direction, j)), 0.0)
             errors, total = simd.multiply_add(error, error, errors), simd.add(rounded, total)
-        self.length, self.base = math.sqrt(simd.lane(sums, 0)), simd.lane(sums, 1)
+        self.length, self.base = length, simd.lane(sums, 1)
         self.slack = (query.size + 16) * 2.0**-50 * simd.lane(sums, 2)
         self.total, self.rounding = simd.total(total), math.sqrt(simd.total(errors))
         return True

@@ -29,16 +29,10 @@ class Leaders(State):
     own_scores: Array
     own_indices: Array
 
-    def __init__(self, size: int, capacity: int = 0) -> None:
-        room = max(size, capacity)
+    def __init__(self, room: int) -> None:
         lent = {"scores": shared(np.zeros(0)), "indices": shared(NO_INDICES)}
         own = {"own_scores": np.zeros(room), "own_indices": np.zeros(room, np.int64)}
-        super().__init__(size=size, floor=0.0, key=0, **lent, filter=Filter(), **own)
-
-    @compiled
-    def restrict(self, mask: Array) -> None:
-        nothing = self.indices[:0]
-        self.filter.restrict(mask, False, nothing, nothing, nothing)
+        super().__init__(size=1, floor=0.0, key=0, **lent, filter=Filter(), **own)
 
     @inlined
     def resize(self, size: int, scores: Array, indices: Array) -> None:

@@ -1,13 +1,12 @@
 """Float64 scoring of a catalogue's rows. It alone decides a search; other strategies only skip rows."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numba import int64, uint64
 
 from fastens._runtime import Array, State, borrow, compiled, inlined, outlined, shared
-from fastens.actions.search._filter import CHUNK
+from fastens.actions.search._filter import CHUNK, fill_table, holds
 from fastens.actions.search._leaders import Leaders
 from fastens.kernels import simd
 from fastens.kernels.products import copy_row, four_dots, four_from, last_part, row_dot, score_rows
@@ -15,7 +14,7 @@ from fastens.kernels.random import mix
 
 _CACHED = 2**16  # entries that need no fetching ahead
 _FETCHED = 128  # columns; the processor fetches the rest of a long row by itself
-_DRAWS = 256  # for a random slate, before every row is hashed instead
+_DRAWS = CHUNK // 2  # for a random slate, before every row is hashed instead
 
 
 class Rows(State):
@@ -100,7 +99,7 @@ class Scan(State):
         query = np.zeros(simd.padded(dim))
         chunk = np.zeros(CHUNK, np.int64)
         scratch = {"scores": np.zeros(CHUNK), "indices": chunk, "places": chunk}
-        super().__init__(rows=Rows(np.zeros((0, dim))), leaders=Leaders(1, capacity), query=query, **scratch)
+        super().__init__(rows=Rows(np.zeros((0, dim))), leaders=Leaders(capacity), query=query, **scratch)
 
     @outlined
     def offer_candidates(self) -> None:
@@ -132,19 +131,21 @@ class Scan(State):
             leaders.offer(scores[place], indices[place])
 
     @outlined
-    def offer_at_random(self) -> bool:
-        """For a query under which all rows tie: fill the leaders by drawing rows. False if too many draws miss."""
-        leaders, found = self.leaders, 0
-        allowed, stream = leaders.filter, mix(leaders.key, -1)  # apart from the hashes that order the leaders
-        for draw in range(_DRAWS if leaders.size <= _DRAWS // 4 else 0):
-            index = allowed.at(int64(uint64(mix(stream, draw)) % uint64(allowed.span())))
+    def offer_at_random(self) -> None:
+        """For a query under which all rows tie. Drawn rows come first, in order, and the rest by their hashes."""
+        leaders, drawn, found = self.leaders, self.indices, 0
+        allowed, stream = leaders.filter, mix(leaders.key, -1)  # apart from those hashes
+        for draw in range(_DRAWS):
+            drawn[found] = index = allowed.at(int64(uint64(mix(stream, draw)) % uint64(allowed.span())))
             is_new = allowed.passes(index)
-            for place in range(leaders.size):
-                is_new &= leaders.indices[place] != index
+            for place in range(found):
+                is_new &= drawn[place] != index
             if is_new:
-                leaders.offer(0.0, index)
+                leaders.offer(float(_DRAWS - draw), index)
                 found += 1
                 if found == leaders.size:
-                    return True
-        leaders.clear(leaders.key, -math.inf)
-        return False
+                    return
+        fill_table(self.places, drawn[:found], allowed.count, False)
+        for place in range(allowed.span()):
+            if allowed.passes(allowed.at(place)) and not holds(self.places, allowed.at(place)):
+                leaders.offer(0.0, allowed.at(place))

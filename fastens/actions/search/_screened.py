@@ -71,29 +71,30 @@ def _pass_alone(search: Search) -> None:
     """Memory sets the pace of one query, so it reads the coarse codes for as long as they rule out enough."""
     sieve, codes, (block, stop) = search.sieve, search.snapshot.codes, _blocks(search)
     sieve.distrust = max(sieve.distrust - 1, 0)
-    sieve.start(codes, len(codes.coarse) > 0 and sieve.distrust == 0, search.floor())
+    rounding = codes.coarse if codes.coarse.scales.size and sieve.distrust == 0 else codes.fine
+    sieve.start(rounding, search.floor())
     while block < stop:
-        block = sieve.sweep(codes.coarse if sieve.is_coarse else codes.fine, codes.scales, block, stop)
+        block = sieve.sweep(rounding.packed, rounding.scales, block, stop)
         _drain(search)
         if sieve.is_coarse and sieve.scored * _COARSE_SHARE > search.last - search.first:
-            sieve.distrust = _DISTRUST
-            sieve.start(codes, False, search.floor())
+            rounding, sieve.distrust = codes.fine, _DISTRUST
+            sieve.start(rounding, search.floor())
 
 
 @outlined
 def _pass_together(first: Search, group: Array) -> None:
-    codes, (start, stop) = first.snapshot.codes, _blocks(first)
-    tile = min(max(_TILE_BYTES // codes.fine.strides[0], 1), _MOST_TILE)
+    fine, (start, stop) = first.snapshot.codes.fine, _blocks(first)
+    tile = min(max(_TILE_BYTES // fine.packed.strides[0], 1), _MOST_TILE)
     for i in range(group.size):
-        sibling(first, group[i]).sieve.start(codes, False, sibling(first, group[i]).floor())
+        sibling(first, group[i]).sieve.start(fine, sibling(first, group[i]).floor())
     for block in range(start, stop, tile):
         end = min(block + tile, stop)
         for i in range(0, group.size & -4, 4):
             a, b = sibling(first, group[i]).sieve, sibling(first, group[i + 1]).sieve
-            sweep_four(a, b, sibling(first, group[i + 2]).sieve, sibling(first, group[i + 3]).sieve, codes, block, end)
+            sweep_four(a, b, sibling(first, group[i + 2]).sieve, sibling(first, group[i + 3]).sieve, fine, block, end)
         for i in range(group.size):
             search = sibling(first, group[i])
             if i >= group.size & -4:
-                search.sieve.sweep(codes.fine, codes.scales, block, end)
+                search.sieve.sweep(fine.packed, fine.scales, block, end)
             if end == stop or search.sieve.held + tile > HELD:
                 _drain(search)

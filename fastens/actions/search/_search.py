@@ -175,7 +175,8 @@ class Search(Requests):
         scan, allowed = self.scan, self.scan.leaders.filter
         rescale(scan.query, 1.0, theta)
         self.begin(key)
-        if allowed.span() >= _DRAW_FROM and key != 0 and largest_magnitude(theta) == 0.0 and scan.offer_at_random():
+        if allowed.span() >= _DRAW_FROM and key != 0 and largest_magnitude(theta) == 0.0:
+            scan.offer_at_random()
             return
         is_bare = self.k() == 1 and allowed.is_open
         if is_bare and self.columns.is_ready(scan.rows, self.chosen) and self.columns.sift(scan, theta):
@@ -250,9 +251,11 @@ class Search(Requests):
                 search.ask(search.scan.query, key)
             first.answer_group(offsets[:group])
             for i in range(group):
-                found = sibling(first, offsets[i]).scan.leaders
+                found, query = sibling(first, offsets[i]).scan.leaders, sibling(first, offsets[i]).scan.query
+                is_scored = found.size > 1 and largest_magnitude(query) > 0.0  # others may win without a score
                 for place in range(found.size):
-                    slates[start + i, place], scores[start + i, place] = found.indices[place], found.scores[place]
-                if found.size == 1 and found.is_full():  # a lone leader may have won without a score
-                    scores[start + i, 0] = self.score(found.indices[0], sibling(first, offsets[i]).scan.query)
+                    index = slates[start + i, place] = found.indices[place]
+                    scores[start + i, place] = (
+                        found.scores[place] if is_scored or index < 0 else self.score(index, query)
+                    )
         leaders.resize(size, old_scores, old_indices)

@@ -92,7 +92,7 @@ class Shortlist(State):
         if self.bands:
             count, block, stop = self.ends[self.bands - 1], 0, _FIRST_BLOCKS
             cosine = dot(self.anchor.direction, probe.direction) / (self.anchor.length * probe.length)
-            sieve.start(codes, False, leaders.floor)
+            sieve.start(codes.fine, leaders.floor)
             while block * BLOCK < count:
                 block = sieve.sweep(self.packed, self.scales, block, min(stop, (count + BLOCK - 1) // BLOCK))
                 sieve.drain(scan, self.order, count)
@@ -122,7 +122,7 @@ class Shortlist(State):
             self.query[j] = self.mean_direction[j] * codes.frame.inverse_spread[j]
         if needed > _BANDS or not self.anchor.aim(self.query, codes.frame):
             return
-        self.bias = codes.bias(self.anchor, False)  # fixed, as another thread may be adding rows
+        self.bias = codes.fine.bias(self.anchor)  # fixed, as another thread may be adding rows
         stride = max(blocks // _SAMPLE, 1)
         bands = self._count(codes, total, stride, _BANDS, self.order.size // stride)
         if bands < needed:
@@ -152,8 +152,8 @@ class Shortlist(State):
         anchor, ends, packed = self.anchor, self.ends, self.packed
         gain = float32(-_BANDS / (anchor.factor * anchor.length * self.radius))
         for block in range(0, (total + BLOCK - 1) // BLOCK, stride):
-            sums = byte_dots(codes.fine, block, (anchor.weights,), (self.bias,))[0]
-            depths = simd.multiply_add(bounds_of(sums, load_halves(codes.scales, block * BLOCK)), gain, _TOP)
+            sums = byte_dots(codes.fine.packed, block, (anchor.weights,), (self.bias,))[0]
+            depths = simd.multiply_add(bounds_of(sums, load_halves(codes.fine.scales, block * BLOCK)), gain, _TOP)
             simd.store(self.depths, 0, depths)
             bits = ~simd.lanes_at_least(depths, float32(bands))
             while bits:
@@ -162,6 +162,9 @@ class Shortlist(State):
                     band = int(max(0.0, self.depths[lane]))
                     place, ends[band] = ends[band], ends[band] + 1
                     if copies:
-                        self.order[place], self.scales[place] = block * BLOCK + lane, codes.scales[block * BLOCK + lane]
+                        self.order[place], self.scales[place] = (
+                            block * BLOCK + lane,
+                            codes.fine.scales[block * BLOCK + lane],
+                        )
                         for word in range(0, packed.shape[1], BLOCK):
-                            packed[place // BLOCK, word + place % BLOCK] = codes.fine[block, word + lane]
+                            packed[place // BLOCK, word + place % BLOCK] = codes.fine.packed[block, word + lane]

@@ -7,7 +7,7 @@ import numpy as np
 from numba import float32, uint64
 
 from fastens._runtime import Array, State, compiled, inlined, outlined
-from fastens.actions.search._codes import COARSE_STEP, MISFIT, Codes
+from fastens.actions.search._codes import MISFIT, Rounding
 from fastens.actions.search._filter import CHUNK
 from fastens.actions.search._frame import Probe
 from fastens.actions.search._scan import Scan
@@ -18,7 +18,7 @@ HELD = 64
 """The most blocks whose bounds wait to be looked at."""
 
 _ALL = np.uint64(2**64 - 1)
-_USUAL_SCALE = 4 / 127  # a little above that of most standardised rows
+_USUAL_REACH = 2.0  # times the least scale that a standardised row may have: a little above that of most
 _WIDEST = 0.15  # of the scores' spread; a wider window costs more scoring than the second look that it saves
 _CROWDED = 32  # with more rows than this in a block, scoring them all is quicker
 _BY_LANES = 40  # up to this rank, the lanes' largest bounds nearly are the largest bounds
@@ -61,16 +61,16 @@ class Sieve(State):
         )
 
     @inlined
-    def start(self, codes: Codes, is_coarse: bool, floor: float) -> None:
+    def start(self, rounding: Rounding, floor: float) -> None:
         probe = self.probe
-        self.is_coarse, self.bias, self.held, self.scored = is_coarse, codes.bias(probe, is_coarse), 0, 0
-        usual = _USUAL_SCALE * codes.margin(probe, False)
-        self.window = 0.0 if is_coarse else min(usual, _WIDEST * probe.factor * probe.length)
+        self.is_coarse, self.bias, self.held, self.scored = rounding.planes == 2, rounding.bias(probe), 0, 0
+        usual = _USUAL_REACH * math.sqrt(probe.direction.size) / rounding.norm * rounding.margin(probe)
+        self.window = 0.0 if self.is_coarse else min(_WIDEST * probe.factor * probe.length, usual)
         self._raise_cut(floor)
 
     @inlined
     def _raise_cut(self, floor: float) -> None:
-        cut = self.probe.least_sum(floor) * (1.0 / COARSE_STEP if self.is_coarse else 1.0)
+        cut = self.probe.least_sum(floor)
         self.cut = float32(max(min(cut - 2.0**-21 * abs(cut), MISFIT), -MISFIT))  # bounds are rounded to float32
 
     @inlined
@@ -175,9 +175,9 @@ class Sieve(State):
 
 
 @outlined
-def sweep_four(a: Sieve, b: Sieve, c: Sieve, d: Sieve, codes: Codes, start: int, stop: int) -> None:
+def sweep_four(a: Sieve, b: Sieve, c: Sieve, d: Sieve, fine: Rounding, start: int, stop: int) -> None:
     """`sweep` for four queries that have room for these blocks, and share each load of the fine codes."""
-    packed, halves = codes.fine, codes.scales
+    packed, halves = fine.packed, fine.scales
     weights, biases = (
         (a.probe.weights, b.probe.weights, c.probe.weights, d.probe.weights),
         (a.bias, b.bias, c.bias, d.bias),
