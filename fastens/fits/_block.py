@@ -4,7 +4,8 @@ import numpy as np
 
 from fastens._runtime import Array, State, inlined, outlined
 from fastens.fits._solver import Solver
-from fastens.kernels.products import add_products, copy, dot, rescale
+from fastens.kernels.outer import add_products
+from fastens.kernels.products import copy, dot, rescale
 from fastens.kernels.rank_one import apply_updates, product_to_update
 from fastens.kernels.simd import padded
 

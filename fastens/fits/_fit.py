@@ -10,7 +10,8 @@ from fastens.fits._links import IDENTITY, LINKS, REWARD_RANGES, Link, implicit_s
 from fastens.fits._prior import Prior
 from fastens.fits._solver import Solver
 from fastens.kernels import random
-from fastens.kernels.products import combine, dot, rescale
+from fastens.kernels.factors import divide_by_roots
+from fastens.kernels.products import combine, copy, dot, rescale
 from fastens.kernels.simd import padded
 
 _LEAST_VARIANCE = 1e-290  # of a row that can move the fit
@@ -93,6 +94,7 @@ class Fit(State):
     steps: int
     theta: Array
     rotated: Array  # Uθ̂, once V is factored
+    lags: int  # whether `theta` is yet to be solved from `rotated`; never so outside compiled code
     link: int
     least_reward: float
     greatest_reward: float
@@ -104,7 +106,7 @@ class Fit(State):
     def __init__(self, prior: Prior, solver: Solver, link: Link, forgetting: float) -> None:
         least, greatest = REWARD_RANGES[LINKS.index(link)]
         super().__init__(
-            **{"dim": prior.dim, "steps": 0, "link": LINKS.index(link), "forgetting": forgetting},
+            **{"dim": prior.dim, "steps": 0, "lags": 0, "link": LINKS.index(link), "forgetting": forgetting},
             **{"least_reward": least, "greatest_reward": greatest},
             theta=prior.mean,
             rotated=solver.matrix @ prior.mean * solver.factored,
@@ -129,13 +131,38 @@ class Fit(State):
     @inlined
     def solve(self, vector: Array, out: Array) -> None:
         """out = V⁻¹ vector, where `out` is another array."""
-        self.solver.solve(vector, out)
+        if self.lags:
+            self.solver.solve_halfway(vector, out)
+            self.substitute_with(out)
+        else:
+            self.solver.solve(vector, out)
 
     @inlined
     def draw(self, stream: Array, out: Array) -> None:
         """One draw from N(0, V⁻¹)."""
-        random.fill_normal(stream, out[: self.dim], 1.0)
-        self.solver.colour(out)
+        random.draw_normals(stream, out, self.dim)
+        self.colour(out)
+
+    @inlined
+    def colour(self, white: Array) -> None:
+        if self.lags:
+            divide_by_roots(white, self.solver.pivots)
+            self.substitute_with(white)
+        else:
+            self.solver.colour(white)
+
+    @inlined
+    def catch_up(self) -> None:
+        """Make `theta` current."""
+        if self.lags:
+            self.substitute_with(self.theta)
+
+    @inlined
+    def substitute_with(self, vector: Array) -> None:
+        """Solve for θ̂ in the pass that multiplies a vector by U⁻¹, which spares it a pass of its own."""
+        copy(self.theta, self.rotated)
+        self.solver.substitute(vector, self.theta)
+        self.lags = 0
 
     @inlined
     def weigh(self, seen: Observation, x: Array, reward: float, weight: float) -> None:
@@ -173,10 +200,11 @@ class Fit(State):
 
     @inlined
     def follow(self, seen: Observation, sign: float) -> float:
-        """Bring θ̂ and the tally up to date with V. Returns the error, as `Solver.follow` does."""
+        """Bring the tally, and θ̂ but for a `catch_up`, up to date with V. Returns `Solver.follow`'s error."""
         tally, error = self.tally, 0.0
         if self.link == IDENTITY:
             error = self.solver.follow(self.theta, self.rotated, seen.row, seen.target)
+            self.lags = self.solver.factored
         if seen.is_prior:
             tally.prior_squares += sign * error * error
         elif seen.weight > 0.0:
@@ -209,8 +237,11 @@ class Baseline(State):
         super().__init__(dim=dim, products=0.0, squares=0.0, theta=np.zeros(padded(dim)), rotated=np.zeros(padded(dim)))
 
     @inlined
-    def follow(self, solver: Solver, seen: Observation, fit_error: float, sign: float) -> float:
-        error = solver.follow(self.theta, self.rotated, seen.row, seen.constant)
+    def follow(self, fit: Fit, seen: Observation, fit_error: float, sign: float) -> float:
+        error = fit.solver.follow(self.theta, self.rotated, seen.row, seen.constant)
+        if fit.solver.factored:
+            copy(self.theta, self.rotated)
+            fit.substitute_with(self.theta)
         self.products += sign * error * fit_error
         self.squares += sign * error * error
         return error

@@ -6,8 +6,9 @@ import numpy as np
 
 from fastens._runtime import Array, State, outlined, require
 from fastens.kernels import simd
-from fastens.kernels.products import add_to_columns, copy, multiply_lower
-from fastens.kernels.rank_one import apply_updates, product_to_update
+from fastens.kernels.outer import add_to_columns
+from fastens.kernels.products import copy
+from fastens.kernels.rank_one import DIAGONAL_BLOCK, apply_updates, multiply_lower, product_to_update
 
 PENDING_FROM_DIM = 64
 _CAPACITY = 8
@@ -16,7 +17,7 @@ _CAPACITY = 8
 class Pending(State):
     """V⁻¹ = matrix − Σ wwᵀ over the first `count` of `rows`. So a step only reads the matrix, and only half of it.
 
-    Above its diagonal blocks of 4 × 4 the matrix is stale until it is mirrored.
+    Above its diagonal blocks the matrix is stale until it is mirrored.
     """
 
     saved: ClassVar = {"rows": ("count", "dim"), "count": ()}
@@ -62,7 +63,7 @@ class Pending(State):
     @outlined
     def mirror(self, matrix: Array) -> None:
         for i in range(len(matrix)):
-            for j in range(i & -4):
+            for j in range(i & -DIAGONAL_BLOCK):
                 matrix[j, i] = matrix[i, j]
 
     @outlined
@@ -71,5 +72,5 @@ class Pending(State):
         for i in range(0, len(matrix), 4):
             for k in range(len(rows)):
                 simd.store(negated, (k, 0), simd.multiply(-1.0, simd.load(simd.splat(0.0, 4), rows, (k, i))))
-            add_to_columns(matrix[i : i + 4], negated, rows, i + 4)
+            add_to_columns(matrix[i : i + 4], negated, rows, min((i & -DIAGONAL_BLOCK) + DIAGONAL_BLOCK, len(matrix)))
         self.count = 0

@@ -9,17 +9,17 @@ from fastens._runtime import Array, State, compiled, inlined, outlined, require
 from fastens.fits._pending import PENDING_FROM_DIM, Pending
 from fastens.fits._prior import Prior
 from fastens.kernels import simd
-from fastens.kernels.forms import inverse_forms, symmetric_forms
-from fastens.kernels.products import clear, combine, copy, divide, dot, multiply, rescale, rescale_rows
-from fastens.kernels.rank_one import (
+from fastens.kernels.factors import (
+    divide_by_roots,
     factor_inverse,
     follow_turns,
-    multiply_symmetric,
     solve_lower,
     solve_upper,
     update_factors,
-    update_inverse,
 )
+from fastens.kernels.forms import inverse_forms, symmetric_forms
+from fastens.kernels.products import clear, combine, copy, divide, dot, multiply, rescale, rescale_rows
+from fastens.kernels.rank_one import multiply_symmetric, update_inverse
 
 SolverName = Literal["auto", "sherman-morrison", "cholesky"]
 SOLVERS = get_args(SolverName)
@@ -70,7 +70,7 @@ class Solver(State):
             gain=np.zeros(size),
             work=np.zeros(size),
             pivots=pivots,
-            turns=np.zeros((size, 3)),
+            turns=np.zeros((3, size)),
             pending=Pending(dim, used=defers and dim >= PENDING_FROM_DIM and name == "auto" and not factored),
             spare=np.zeros((size * (draws and forced), size)),
             matrix=matrix,
@@ -120,7 +120,7 @@ class Solver(State):
         """V += sign · row rowᵀ, where `squares` is the row's squared norm. Each solution must then `follow`."""
         if self.factored:
             copy(self.work, row)
-            variance = update_factors(self.matrix, self.pivots, self.work, sign, self.turns)
+            variance = self._add_to_factors(sign)
         elif self.pending.rows.size and sign > 0.0:
             variance = self.pending.update(self.matrix, row, self.gain)
         else:
@@ -128,6 +128,10 @@ class Solver(State):
                 self.pending.settle(self.matrix)
             variance = update_inverse(self.matrix, row, sign, self.gain)
         self.record(variance, squares, sign)
+
+    @outlined
+    def _add_to_factors(self, sign: float) -> float:
+        return update_factors(self.matrix, self.pivots, self.work, sign, self.turns)
 
     @inlined
     def record(self, variance: float, squares: float, sign: float) -> None:
@@ -144,11 +148,12 @@ class Solver(State):
 
     @compiled
     def follow(self, solution: Array, rotated: Array, row: Array, target: float) -> float:
-        """Refit to the row just added. Returns its error: the root of what the least sum of squares gains."""
+        """Refit to the row just added. Returns its error: the root of what the least sum of squares gains.
+
+        Once V is factored only `rotated` moves, and the solution is to be had from it by `substitute`.
+        """
         if self.factored:
             residual = follow_turns(self.turns, rotated, target)
-            copy(solution, rotated)
-            solve_upper(self.matrix, solution)
         else:
             residual = target - dot(row, solution)
             combine(solution, residual, self.gain, solution)
@@ -172,14 +177,24 @@ class Solver(State):
         """log(det V / det Λ)."""
         return max(self.log_det + math.log(self.growth), 0.0)
 
+    @outlined
+    def substitute(self, x: Array, y: Array) -> None:
+        """Multiply two vectors by U⁻¹ in one pass. They may be one array."""
+        solve_upper(self.matrix, x, y)
+
+    @outlined
+    def solve_halfway(self, vector: Array, out: Array) -> None:
+        """out = D⁻¹U⁻ᵀ vector."""
+        copy(out, vector)
+        solve_lower(self.matrix, out)
+        divide(out, self.pivots)
+
     @compiled
     def solve(self, vector: Array, out: Array) -> None:
         """out = V⁻¹ vector, where `out` is another array."""
         if self.factored:
-            copy(out, vector)
-            solve_lower(self.matrix, out)
-            divide(out, self.pivots)
-            solve_upper(self.matrix, out)
+            self.solve_halfway(vector, out)
+            self.substitute(out, out)
         elif self.pending.rows.size:
             self.pending.multiply(self.matrix, vector, out)
         else:
@@ -191,11 +206,10 @@ class Solver(State):
         if not self.factored:
             self.solve(x, work)
             return max(dot(x, work), 0.0)
-        copy(work, x)
-        solve_lower(self.matrix, work)
+        self.solve_halfway(x, work)
         total = 0.0
         for j in range(self.dim):
-            total += work[j] * (work[j] / self.pivots[j])
+            total += work[j] * (work[j] * self.pivots[j])
         return total
 
     @inlined
@@ -206,19 +220,22 @@ class Solver(State):
         else:
             symmetric_forms(self.matrix, self.pending.rows[: self.pending.count], panel, out)
 
-    @compiled
+    @inlined
     def colour(self, white: Array) -> None:
         """Multiply by a root of V⁻¹, so that covariance I becomes V⁻¹."""
-        unit, pivots = self.matrix, self.pivots
-        if not self.factored:
-            if len(self.spare) == 0:
-                raise ValueError("to draw from the fit, an exploration must set needs_factors = True")
-            self._factor_into(self.spare)
-            unit, pivots = self.spare, self.gain
-        zero = simd.splat(0.0, 4)
-        for j in range(0, white.size, 4):
-            simd.store(white, j, simd.divide(simd.load(zero, white, j), simd.sqrt(simd.load(zero, pivots, j))))
-        solve_upper(unit, white)
+        if self.factored:
+            divide_by_roots(white, self.pivots)
+            self.substitute(white, white)
+        else:
+            self._colour_by_inverse(white)
+
+    @outlined
+    def _colour_by_inverse(self, white: Array) -> None:
+        if len(self.spare) == 0:
+            raise ValueError("to draw from the fit, an exploration must set needs_factors = True")
+        self._factor_into(self.spare)
+        divide_by_roots(white, self.gain)
+        solve_upper(self.spare, white, white)
 
     @outlined
     def write_inverse(self, out: Array) -> None:

@@ -6,8 +6,10 @@ from numba import uint64
 
 from fastens._runtime import Array, compiled
 from fastens.kernels import random, simd
-from fastens.kernels.products import add_products, four_dots, four_from, last_part
-from fastens.kernels.rank_one import update_factors, update_inverse
+from fastens.kernels.factors import turn_columns, turn_four
+from fastens.kernels.outer import add_products
+from fastens.kernels.products import four_dots, four_from, last_part
+from fastens.kernels.rank_one import update_inverse
 
 
 @compiled
@@ -34,7 +36,20 @@ def cholesky_update(unit: Array, pivots: Array, x: Array, work: Array) -> float:
         raise ValueError("cholesky_update needs unit of shape (d, d), and pivots, x and work of length d")
     for i in range(dim):
         work[i] = x[i]
-    return update_factors(unit, pivots, work, 1.0, unit[:0])
+    variance, whole = 0.0, dim & -4
+    for row in range(0, whole, 4):
+        turns, variance = turn_four(unit, pivots, work, row, 1.0, variance)
+        for column in range(whole, dim):
+            turn_columns(unit, row, work, column, turns, simd.splat(0.0, 1))
+    for row in range(whole, dim):  # the same rotations, one at a time
+        head, ratio, before = work[row], work[row] / pivots[row], 1.0 + variance
+        variance += head * ratio
+        pivots[row] += head * (head / before)
+        keep, take = before / (1.0 + variance), ratio / (1.0 + variance)
+        for column in range(row + 1, dim):
+            old, incoming = unit[row, column], work[column]
+            unit[row, column], work[column] = keep * old + take * incoming, incoming - head * old
+    return variance
 
 
 @compiled

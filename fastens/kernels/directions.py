@@ -11,7 +11,8 @@ from numba import float32, int32, uint64
 
 from fastens._runtime import Array, compiled, inlined
 from fastens.kernels import simd
-from fastens.kernels.products import four_from
+from fastens.kernels.products import four_from, load_four, store_four
+from fastens.kernels.random import step_wide
 
 _STREAMS = 8
 _PAIRS = 16
@@ -35,10 +36,7 @@ def new_normals(size: int) -> Array:
 @inlined
 def _step(state: Any) -> Any:
     """Sixteen random int32, and the next state."""
-    a, b, c, counter = state
-    words = simd.add(simd.add(a, b), counter)
-    turned = simd.add(simd.xor(simd.shift_left(c, 24), simd.shift_right(c, 40)), words)
-    state = simd.xor(b, simd.shift_right(b, 11)), simd.add(c, simd.shift_left(c, 3)), turned, simd.add(counter, 1)
+    words, state = step_wide(state)
     return simd.reinterpret(simd.splat(int32(0), _PAIRS), words), state
 
 
@@ -60,9 +58,7 @@ def _signed_radii(bits: Any) -> Any:
 @compiled
 def fill_normals(streams: Array, out: Array) -> None:
     """Fill a float32 vector whose length is a multiple of 32."""
-    like = simd.splat(uint64(0), _STREAMS)
-    a, b = simd.load(like, streams, (0, 0)), simd.load(like, streams, (1, 0))
-    state = a, b, simd.load(like, streams, (2, 0)), simd.load(like, streams, (3, 0))
+    state = load_four(streams, 0, 0, simd.splat(uint64(0), _STREAMS))
     for first in range(0, out.size, 2 * _PAIRS):
         bits, state = _step(state)
         radii = _signed_radii(bits)
@@ -76,8 +72,7 @@ def fill_normals(streams: Array, out: Array) -> None:
         cosine = simd.multiply_add(q, simd.multiply_add(q, simd.multiply_add(q, cosine, -1 / 720), 1 / 24), -0.5)
         simd.store(out, first, simd.multiply_add(simd.multiply(radii, angle), sine, _NEVER_ZERO))
         simd.store(out, first + _PAIRS, simd.multiply_add(radii, simd.multiply_add(q, cosine, 1.0), _NEVER_ZERO))
-    for word in range(4):
-        simd.store(streams, (word, 0), state[word])
+    store_four(streams, 0, 0, state)
 
 
 @inlined

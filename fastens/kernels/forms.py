@@ -4,6 +4,7 @@ from typing import Any
 
 from fastens._runtime import Array, inlined, outlined
 from fastens.kernels import simd
+from fastens.kernels.products import add_four, four_across, store_four
 
 PANEL = 16
 
@@ -20,21 +21,9 @@ def _lanes(panel: Array, row: int) -> Any:
 
 
 @inlined
-def _add_four(sums: Any, weights: tuple[float, float, float, float], lanes: Any) -> Any:
-    a, b = simd.multiply_add(weights[0], lanes, sums[0]), simd.multiply_add(weights[1], lanes, sums[1])
-    return a, b, simd.multiply_add(weights[2], lanes, sums[2]), simd.multiply_add(weights[3], lanes, sums[3])
-
-
-@inlined
 def _down(matrix: Array, i: int, k: int) -> tuple[float, float, float, float]:
     a, b = simd.item(matrix, (i, k)), simd.item(matrix, (i + 1, k))
     return a, b, simd.item(matrix, (i + 2, k)), simd.item(matrix, (i + 3, k))
-
-
-@inlined
-def _across(matrix: Array, k: int, i: int) -> tuple[float, float, float, float]:
-    a, b = simd.item(matrix, (k, i)), simd.item(matrix, (k, i + 1))
-    return a, b, simd.item(matrix, (k, i + 2)), simd.item(matrix, (k, i + 3))
 
 
 @outlined
@@ -44,11 +33,11 @@ def symmetric_forms(matrix: Array, downdates: Array, panel: Array, out: Array) -
     for i in range(0, len(matrix), 4):
         sums = zero, zero, zero, zero
         for k in range(i):
-            sums = _add_four(sums, _down(matrix, i, k), _lanes(panel, k))
+            sums = add_four(sums, _down(matrix, i, k), _lanes(panel, k))
         a, b, c, d = sums
         sums = simd.add(a, a), simd.add(b, b), simd.add(c, c), simd.add(d, d)
         for k in range(i, i + 4):
-            sums = _add_four(sums, _down(matrix, i, k), _lanes(panel, k))
+            sums = add_four(sums, _down(matrix, i, k), _lanes(panel, k))
         total = simd.multiply_add(sums[1], _lanes(panel, i + 1), simd.multiply_add(sums[0], _lanes(panel, i), total))
         total = simd.multiply_add(
             sums[3], _lanes(panel, i + 3), simd.multiply_add(sums[2], _lanes(panel, i + 2), total)
@@ -68,11 +57,11 @@ def inverse_forms(unit: Array, pivots: Array, panel: Array, out: Array) -> None:
     for i in range(0, len(unit), 4):
         sums = zero, zero, zero, zero
         for k in range(i):
-            sums = _add_four(sums, _across(unit, k, i), _lanes(panel, k))
+            sums = add_four(sums, four_across(unit, k, i), _lanes(panel, k))
         for k in range(i, i + 4):
             solved = simd.multiply_add(-1.0, sums[k - i], _lanes(panel, k))
             simd.store(panel, (k, 0), solved)
-            sums = _add_four(sums, _across(unit, k, i), solved)
+            sums = add_four(sums, four_across(unit, k, i), solved)
             total = simd.multiply_add(simd.multiply(1.0 / pivots[k], solved), solved, total)
     simd.store(out, 0, total)
 
@@ -84,8 +73,5 @@ def panel_products(rows: Array, count: int, length: int, panel: Array, out: Arra
     for i in range(0, count, 4):
         sums = zero, zero, zero, zero
         for k in range(length):
-            sums = _add_four(sums, _down(rows, i, k), _lanes(panel, k))
-        simd.store(out, (i, 0), sums[0])
-        simd.store(out, (i + 1, 0), sums[1])
-        simd.store(out, (i + 2, 0), sums[2])
-        simd.store(out, (i + 3, 0), sums[3])
+            sums = add_four(sums, _down(rows, i, k), _lanes(panel, k))
+        store_four(out, i, 0, sums)

@@ -101,35 +101,20 @@ def multiply(matrix: Array, vector: Array, out: Array) -> None:
 
 
 @inlined
-def _use_twice(matrix: Array, index: tuple[int, int], vector: Array, part: Any, dots: Any, total: Any) -> Any:
-    entries = simd.load(part, matrix, index)
-    return simd.multiply_add(entries, part, dots), simd.multiply_add(simd.item(vector, index[0]), entries, total)
-
-
-@inlined
-def _both_ways(matrix: Array, row: int, column: int, vector: Array, out: Array, dots: Any) -> Any:
-    """Use one vector of each of four rows twice: in their `dots`, and transposed in `out`."""
-    part, total = simd.load(dots[0], vector, column), simd.load(dots[0], out, column)
-    a, total = _use_twice(matrix, (row, column), vector, part, dots[0], total)
-    b, total = _use_twice(matrix, (row + 1, column), vector, part, dots[1], total)
-    c, total = _use_twice(matrix, (row + 2, column), vector, part, dots[2], total)
-    d, total = _use_twice(matrix, (row + 3, column), vector, part, dots[3], total)
+def _add_columns(out: Array, factors: Array, matrix: Array, rows: Array, column: int, like: Any) -> None:
+    total = simd.load(like, out, column)
+    for k in range(rows.size):
+        total = simd.multiply_add(simd.item(factors, k), simd.load(like, matrix, (simd.item(rows, k), column)), total)
     simd.store(out, column, total)
-    return a, b, c, d
 
 
 @inlined
-def multiply_lower(matrix: Array, vector: Array, out: Array) -> None:
-    """`multiply` for a symmetric matrix, which is read only up to its diagonal blocks of 4 × 4."""
-    zero = simd.splat(0.0, 8)
-    for row in range(0, len(matrix), 4):
-        dots = zero, zero, zero, zero
-        for column in range(0, row & -8, 8):
-            dots = _both_ways(matrix, row, column, vector, out, dots)
-        rest = partial_dots(matrix, (row, row + 1, row + 2, row + 3), vector, row, row + 4)
-        if row & 4:
-            rest = _both_ways(matrix, row, row - 4, vector, out, rest)
-        simd.store(out, row, simd.add(simd.totals(*dots), simd.totals(*rest)))
+def add_multiples(out: Array, factors: Array, matrix: Array, rows: Array) -> None:
+    """out += factors[k] · matrix[rows[k]] for each k in turn, for a padded vector."""
+    for column in range(0, out.size & -32, 32):
+        _add_columns(out, factors, matrix, rows, column, simd.splat(0.0, 32))
+    for column in range(out.size & -32, out.size, 4):
+        _add_columns(out, factors, matrix, rows, column, simd.splat(0.0, 4))
 
 
 @inlined
@@ -165,6 +150,13 @@ def rescale(out: Array, factor: float, a: Array) -> None:
     zero = simd.splat(0.0, 4)
     for j in range(0, out.size, 4):
         simd.store(out, j, simd.multiply(factor, simd.load(zero, a, j)))
+
+
+@inlined
+def rescale_into(matrix: Array, row: int, factor: float, a: Array) -> None:
+    """The start of a row = factor · a, for a padded vector."""
+    for j in range(0, a.size, 4):
+        simd.store(matrix, (row, j), simd.multiply(factor, simd.load(simd.splat(0.0, 4), a, j)))
 
 
 @inlined
@@ -214,89 +206,28 @@ def copy_vector(out: Array, vector: Array) -> None:
 
 
 @inlined
-def _load_four(sums: Array, member: int, column: int, like: Any) -> Any:
-    a, b = simd.load(like, sums, (member, column)), simd.load(like, sums, (member + 1, column))
-    return a, b, simd.load(like, sums, (member + 2, column)), simd.load(like, sums, (member + 3, column))
+def load_four(matrix: Array, row: int, column: int, like: Any) -> Any:
+    """A vector from each of four rows."""
+    a, b = simd.load(like, matrix, (row, column)), simd.load(like, matrix, (row + 1, column))
+    return a, b, simd.load(like, matrix, (row + 2, column)), simd.load(like, matrix, (row + 3, column))
 
 
 @inlined
-def _store_four(sums: Array, member: int, column: int, block: Any) -> None:
-    simd.store(sums, (member, column), block[0])
-    simd.store(sums, (member + 1, column), block[1])
-    simd.store(sums, (member + 2, column), block[2])
-    simd.store(sums, (member + 3, column), block[3])
+def store_four(matrix: Array, row: int, column: int, block: Any) -> None:
+    simd.store(matrix, (row, column), block[0])
+    simd.store(matrix, (row + 1, column), block[1])
+    simd.store(matrix, (row + 2, column), block[2])
+    simd.store(matrix, (row + 3, column), block[3])
 
 
 @inlined
-def _add_row(block: Any, targets: Array, i: int, member: int, rows: Array, column: int) -> Any:
-    part = simd.load(block[0], rows, (i, column))
-    return (
-        simd.multiply_add(simd.item(targets, (i, member)), part, block[0]),
-        simd.multiply_add(simd.item(targets, (i, member + 1)), part, block[1]),
-        simd.multiply_add(simd.item(targets, (i, member + 2)), part, block[2]),
-        simd.multiply_add(simd.item(targets, (i, member + 3)), part, block[3]),
-    )
+def four_across(matrix: Array, row: int, column: int) -> tuple[float, float, float, float]:
+    a, b = simd.item(matrix, (row, column)), simd.item(matrix, (row, column + 1))
+    return a, b, simd.item(matrix, (row, column + 2)), simd.item(matrix, (row, column + 3))
 
 
 @inlined
-def _add_to_four(sums: Array, targets: Array, rows: Array, member: int, column: int, like: Any) -> None:
-    """Keep a block of four members in registers while every row is added to it."""
-    block = _load_four(sums, member, column, like)
-    for i in range(len(rows)):
-        block = _add_row(block, targets, i, member, rows, column)
-    _store_four(sums, member, column, block)
-
-
-@inlined
-def add_parts(left: Any, right: Any, target: float, parts: Any) -> Any:
-    """(left, right) + target · parts, for a row held as two vectors."""
-    return simd.multiply_add(target, parts[0], left), simd.multiply_add(target, parts[1], right)
-
-
-@inlined
-def _add_to_four_by_twelve(sums: Array, targets: Array, rows: Array, member: int, column: int) -> None:
-    """As 8 + 4 columns, since LLVM keeps a vector in registers only if its length is a power of two."""
-    left = _load_four(sums, member, column, simd.splat(0.0, 8))
-    right = _load_four(sums, member, column + 8, simd.splat(0.0, 4))
-    for i in range(len(rows)):
-        # Member by member: 12 sums, 3 parts of the row and 1 target fill AVX2's 16 registers exactly.
-        parts = simd.load(left[0], rows, (i, column)), simd.load(right[0], rows, (i, column + 8))
-        a = add_parts(left[0], right[0], simd.item(targets, (i, member)), parts)
-        b = add_parts(left[1], right[1], simd.item(targets, (i, member + 1)), parts)
-        c = add_parts(left[2], right[2], simd.item(targets, (i, member + 2)), parts)
-        d = add_parts(left[3], right[3], simd.item(targets, (i, member + 3)), parts)
-        left, right = (a[0], b[0], c[0], d[0]), (a[1], b[1], c[1], d[1])
-    _store_four(sums, member, column, left)
-    _store_four(sums, member, column + 8, right)
-
-
-@inlined
-def add_products(sums: Array, targets: Array, rows: Array) -> None:
-    """sums += targetsᵀ rows, as far as the sides of `sums` fill whole fours.
-
-    Rows are added in order, so the result does not depend on how they are split into calls.
-    """
-    add_to_columns(sums, targets, rows, sums.shape[1] & -4)
-
-
-@outlined
-def add_to_columns(sums: Array, targets: Array, rows: Array, length: int) -> None:
-    """`add_products` for the first `length` columns, a multiple of four."""
-    column = 0
-    while column < length:
-        rest = length - column
-        step = 12 if rest >= 12 and rest != 16 else min(rest, 8)
-        if simd.has_wide_registers() and rest >= 16:
-            step = 32 if rest >= 32 else 16
-        for member in range(0, len(sums) & -4, 4):
-            if step == 32:
-                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 32))
-            elif step == 16:
-                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 16))
-            elif step == 12:
-                _add_to_four_by_twelve(sums, targets, rows, member, column)
-            elif step == 8:
-                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 8))
-            else:
-                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 4))
-        column += step
+def add_four(sums: Any, factors: Any, vector: Any) -> Any:
+    """sums[k] + factors[k] · vector, for four numbers or four vectors as factors."""
+    a, b = simd.multiply_add(factors[0], vector, sums[0]), simd.multiply_add(factors[1], vector, sums[1])
+    return a, b, simd.multiply_add(factors[2], vector, sums[2]), simd.multiply_add(factors[3], vector, sums[3])

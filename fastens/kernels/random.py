@@ -4,12 +4,14 @@ A stream is a uint64 array of four words. A wide stream is four neighbouring col
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import int64, uint64
 
 from fastens._runtime import Array, compiled, inlined, outlined
 from fastens.kernels import simd
+from fastens.kernels.products import load_four, store_four
 
 LAWS = ("uniform", "gaussian", "rademacher", "ternary")
 UNIFORM, GAUSSIAN, RADEMACHER, TERNARY = range(4)
@@ -32,13 +34,28 @@ def mix(key: int, index: int) -> int:
 
 
 @inlined
-def next_word(stream: Array) -> int:
-    a, b, c, counter = stream[0], stream[1], stream[2], stream[3]
+def _read(stream: Array) -> Any:
+    return stream[0], stream[1], stream[2], stream[3]
+
+
+@inlined
+def _write(stream: Array, state: Any) -> None:
+    stream[0], stream[1], stream[2], stream[3] = state
+
+
+@inlined
+def _step(state: Any) -> Any:
+    """A word, and the next state."""
+    a, b, c, counter = state
     word = a + b + counter
-    stream[0] = b ^ (b >> uint64(11))
-    stream[1] = c + (c << uint64(3))
-    stream[2] = ((c << uint64(24)) | (c >> uint64(40))) + word
-    stream[3] = counter + uint64(1)
+    turned = ((c << uint64(24)) | (c >> uint64(40))) + word
+    return word, (b ^ (b >> uint64(11)), c + (c << uint64(3)), turned, counter + uint64(1))
+
+
+@inlined
+def next_word(stream: Array) -> int:
+    word, state = _step(_read(stream))
+    _write(stream, state)
     return word
 
 
@@ -91,8 +108,7 @@ _HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 
 @inlined
-def _ziggurat_point(stream: Array) -> tuple[float, int]:
-    word = next_word(stream)
+def _ziggurat_point(word: int) -> tuple[float, int]:
     layer = int64(word & uint64(255))
     return (int64(word) >> 11) * 2.0**-52 * _EDGES[layer], layer
 
@@ -107,14 +123,31 @@ def _normal_at_edge(stream: Array, x: float, layer: int) -> float:
         elif _HEIGHTS[layer] + uniform(stream) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-x * x / 2):
             return x
         else:
-            x, layer = _ziggurat_point(stream)
+            x, layer = _ziggurat_point(next_word(stream))
     return x
 
 
 @inlined
 def normal(stream: Array) -> float:
-    x, layer = _ziggurat_point(stream)
+    x, layer = _ziggurat_point(next_word(stream))
     return x if abs(x) < _EDGES[layer + 1] else _normal_at_edge(stream, x, layer)
+
+
+@inlined
+def draw_normals(stream: Array, out: Array, count: int) -> None:
+    """`count` normals, and zeros up to a multiple of four. They are stored as vectors, which a load can reuse."""
+    state, a, b, c, x = _read(stream), 0.0, 0.0, 0.0, 0.0
+    for i in range((count + 3) & -4):
+        a, b, c, x = b, c, x, 0.0
+        if i < count:
+            word, state = _step(state)
+            x, layer = _ziggurat_point(word)
+            if abs(x) >= _EDGES[layer + 1]:
+                _write(stream, state)
+                x, state = _normal_at_edge(stream, x, layer), _read(stream)
+        if i & 3 == 3:
+            simd.store(out, i - 3, simd.pack(a, b, c, x))
+    _write(stream, state)
 
 
 @outlined
@@ -147,22 +180,30 @@ def seed_wide(wide: Array, stream: Array) -> None:
 
 
 @inlined
+def step_wide(state: Any) -> Any:
+    """`_step` for a stream in each lane."""
+    a, b, c, counter = state
+    words = simd.add(simd.add(a, b), counter)
+    turned = simd.add(simd.xor(simd.shift_left(c, 24), simd.shift_right(c, 40)), words)
+    state = simd.xor(b, simd.shift_right(b, 11)), simd.add(c, simd.shift_left(c, 3)), turned, simd.add(counter, 1)
+    return words, state
+
+
+@inlined
+def bounded(words: Any, law: int) -> Any:
+    """Targets of a bounded law, from 32 random bits each."""
+    targets = simd.multiply_add(simd.signed_halves(words), 2.0**-31, 2.0**-32)
+    if law == UNIFORM:
+        return targets
+    cut = 0.0 if law == RADEMACHER else 1 / 3
+    return simd.add(simd.where_above(targets, cut, 1.0), simd.where_above(-cut, targets, -1.0))
+
+
+@inlined
 def fill_bounded(wide: Array, column: int, law: int, out: Array, count: int) -> None:
-    """Fill `count` rows of a (n, 8) array with targets of a bounded law, from 32 random bits each."""
-    words = simd.splat(uint64(0), 4)
-    a, b = simd.load(words, wide, (0, column)), simd.load(words, wide, (1, column))
-    c, counter = simd.load(words, wide, (2, column)), simd.load(words, wide, (3, column))
+    """Fill `count` rows of a (n, 8) array with targets of a bounded law."""
+    state = load_four(wide, 0, column, simd.splat(uint64(0), 4))
     for row in range(count):
-        words = simd.add(simd.add(a, b), counter)
-        a, b = simd.xor(b, simd.shift_right(b, 11)), simd.add(c, simd.shift_left(c, 3))
-        c = simd.add(simd.xor(simd.shift_left(c, 24), simd.shift_right(c, 40)), words)
-        counter = simd.add(counter, 1)
-        targets = simd.multiply_add(simd.signed_halves(words), 2.0**-31, 2.0**-32)
-        if law != UNIFORM:
-            cut = 0.0 if law == RADEMACHER else 1 / 3
-            targets = simd.add(simd.where_above(targets, cut, 1.0), simd.where_above(-cut, targets, -1.0))
-        simd.store(out, (row, 0), targets)
-    simd.store(wide, (0, column), a)
-    simd.store(wide, (1, column), b)
-    simd.store(wide, (2, column), c)
-    simd.store(wide, (3, column), counter)
+        words, state = step_wide(state)
+        simd.store(out, (row, 0), bounded(words, law))
+    store_four(wide, 0, column, state)

@@ -1,45 +1,118 @@
-"""Rank-one updates of V, kept either as its inverse or as the factors of V = Uᵀ D U.
-
-U is upper triangular with a unit diagonal, and D is a vector of pivots: a Cholesky factor without square roots.
-"""
+"""Products with a symmetric P = V⁻¹, and its rank-one updates."""
 
 import math
 from typing import Any
 
-from fastens._runtime import Array, compiled, inlined, outlined
+import numpy as np
+
+from fastens._runtime import Array, compiled, inlined
 from fastens.kernels import simd
-from fastens.kernels.products import add_parts, clear, combine, copy, dot, multiply, partial_dots, rescale, score_rows
+from fastens.kernels.outer import add_parts
+from fastens.kernels.products import add_four, add_multiples, dot, load_four, multiply, rescale, score_rows, store_four
 
-
-@inlined
-def _subtract_multiple(inverse: Array, row: int, column: int, factor: float, part: Any) -> None:
-    simd.store(inverse, (row, column), simd.multiply_add(-factor, part, simd.load(part, inverse, (row, column))))
+DIAGONAL_BLOCK = 8
+"""`multiply_lower` reads a matrix up to its diagonal blocks of this size."""
+_FIRST_ROWS = np.arange(16)  # as many as `apply_updates` takes
 
 
 @inlined
 def _is_narrow(matrix: Array) -> bool:
-    """Whether two vectors of eight, which may overlap, cover a row. Then a row needs no loop and no total."""
+    """Whether a row is two vectors: its first eight entries, and its last four or eight. It then needs no loop."""
     return 8 <= len(matrix) <= 16 and len(matrix) % 4 == 0
 
 
 @inlined
-def _ends(matrix: Array, row: int) -> Any:
-    zero = simd.splat(0.0, 8)
-    return simd.load(zero, matrix, (row, 0)), simd.load(zero, matrix, (row, matrix.shape[1] - 8))
+def _ends(matrix: Array, row: int, like: Any, start: int) -> Any:
+    return simd.load(simd.splat(0.0, 8), matrix, (row, 0)), simd.load(like, matrix, (row, start))
+
+
+@inlined
+def _multiply_narrow(matrix: Array, vector: Array, out: Array, like: Any, start: int) -> None:
+    even = odd = simd.splat(0.0, 8), like
+    for row in range(0, len(matrix), 2):
+        even = add_parts(even[0], even[1], simd.item(vector, row), _ends(matrix, row, like, start))
+        odd = add_parts(odd[0], odd[1], simd.item(vector, row + 1), _ends(matrix, row + 1, like, start))
+    simd.store(out, start, simd.add(even[1], odd[1]))
+    simd.store(out, 0, simd.add(even[0], odd[0]))
+
+
+@inlined
+def _update_narrow(inverse: Array, work: Array, shrink: float, sign: float, like: Any, start: int) -> None:
+    low = simd.multiply(shrink, simd.load(simd.splat(0.0, 8), work, 0))
+    high = simd.multiply(shrink, simd.load(like, work, start))
+    simd.store(work, start, high)
+    simd.store(work, 0, low)
+    parts = simd.multiply(-sign, low), simd.multiply(-sign, high)
+    for row in range(len(inverse)):
+        low, high = _ends(inverse, row, like, start)
+        low, high = add_parts(low, high, simd.item(work, row), parts)
+        simd.store(inverse, (row, start), high)
+        simd.store(inverse, (row, 0), low)
+
+
+@inlined
+def _four_items(vector: Array, start: int) -> tuple[float, float, float, float]:
+    a, b = simd.item(vector, start), simd.item(vector, start + 1)
+    return a, b, simd.item(vector, start + 2), simd.item(vector, start + 3)
 
 
 @inlined
 def multiply_symmetric(matrix: Array, vector: Array, out: Array) -> None:
     """`multiply` for a symmetric matrix."""
-    if not _is_narrow(matrix):
+    size = len(matrix)
+    if size == 16:
+        _multiply_narrow(matrix, vector, out, simd.splat(0.0, 8), 8)
+    elif _is_narrow(matrix):
+        _multiply_narrow(matrix, vector, out, simd.splat(0.0, 4), size - 4)
+    elif size % 32 == 0:  # whole rows are added in registers, with no totals to take
+        for column in range(0, size, 32):
+            total = simd.splat(0.0, 32)
+            for row in range(size):
+                total = simd.multiply_add(simd.item(vector, row), simd.load(total, matrix, (row, column)), total)
+            simd.store(out, column, total)
+    else:
         multiply(matrix, vector, out)
-        return
-    even = odd = simd.splat(0.0, 8), simd.splat(0.0, 8)
-    for row in range(0, len(matrix), 2):
-        even = add_parts(even[0], even[1], simd.item(vector, row), _ends(matrix, row))
-        odd = add_parts(odd[0], odd[1], simd.item(vector, row + 1), _ends(matrix, row + 1))
-    simd.store(out, len(matrix) - 8, simd.add(even[1], odd[1]))
-    simd.store(out, 0, simd.add(even[0], odd[0]))
+
+
+@inlined
+def _both_ways(block: Any, part: Any, dots: Any, factors: Any, total: Any) -> Any:
+    """Use a vector from each of four rows twice: in their `dots` with `part`, and transposed in `total`."""
+    total = simd.multiply_add(factors[1], block[1], simd.multiply_add(factors[0], block[0], total))
+    total = simd.multiply_add(factors[3], block[3], simd.multiply_add(factors[2], block[2], total))
+    return add_four(dots, block, part), total
+
+
+@inlined
+def _finish_four(matrix: Array, row: int, vector: Array, out: Array, dots: Any) -> None:
+    total, start = simd.splat(0.0, 4), row & -DIAGONAL_BLOCK
+    for k in range(start, min(start + DIAGONAL_BLOCK, len(matrix))):
+        total = simd.multiply_add(simd.item(vector, k), simd.load(total, matrix, (k, row)), total)
+    simd.store(out, row, simd.add(total, simd.totals(*dots)))
+
+
+@inlined
+def multiply_lower(matrix: Array, vector: Array, out: Array) -> None:
+    """`multiply_symmetric` from half of the matrix. It takes eight rows at a time if the registers hold them."""
+    zero, row = simd.splat(0.0, 8), 0
+    while row < len(matrix):
+        is_eight = simd.has_wide_registers() and row + 8 <= len(matrix)
+        upper = lower = zero, zero, zero, zero
+        factors = _four_items(vector, row), _four_items(vector, row + 4 * is_eight)
+        for column in range(0, row & -DIAGONAL_BLOCK, 8):
+            part, total = simd.load(zero, vector, column), simd.load(zero, out, column)
+            upper, total = _both_ways(load_four(matrix, row, column, zero), part, upper, factors[0], total)
+            if is_eight:
+                lower, total = _both_ways(load_four(matrix, row + 4, column, zero), part, lower, factors[1], total)
+            simd.store(out, column, total)
+        _finish_four(matrix, row, vector, out, upper)
+        if is_eight:
+            _finish_four(matrix, row + 4, vector, out, lower)
+        row += 4 + 4 * is_eight
+
+
+@inlined
+def _update_four(inverse: Array, row: int, column: int, factors: Any, part: Any) -> None:
+    store_four(inverse, row, column, add_four(load_four(inverse, row, column, part), factors, part))
 
 
 @compiled
@@ -62,16 +135,11 @@ def update_inverse(inverse: Array, x: Array, sign: float, work: Array) -> float:
         variance += x[j] * work[j]
     variance = max(variance, 0.0)  # rounding can make it negative outside the safe range
     shrink = 1.0 / math.sqrt(1.0 + sign * variance)
+    if dim == 16:
+        _update_narrow(inverse, work, shrink, sign, simd.splat(0.0, 8), 8)
+        return variance
     if _is_narrow(inverse):
-        like = simd.splat(0.0, 8)
-        ends = simd.multiply(shrink, simd.load(like, work, 0)), simd.multiply(shrink, simd.load(like, work, dim - 8))
-        simd.store(work, dim - 8, ends[1])
-        simd.store(work, 0, ends[0])
-        for i in range(dim):
-            low, high = _ends(inverse, i)
-            low, high = add_parts(low, high, -sign * simd.item(work, i), ends)
-            simd.store(inverse, (i, dim - 8), high)
-            simd.store(inverse, (i, 0), low)
+        _update_narrow(inverse, work, shrink, sign, zero, dim - 4)
         return variance
     for j in range(0, whole, 4):
         simd.store(work, j, simd.multiply(shrink, simd.load(zero, work, j)))
@@ -79,26 +147,25 @@ def update_inverse(inverse: Array, x: Array, sign: float, work: Array) -> float:
         work[j] *= shrink
     # Backwards, to start on the rows that the product left in the cache.
     for i in range(whole - 4, -1, -4):
-        a, b = sign * simd.item(work, i), sign * simd.item(work, i + 1)
-        c, d = sign * simd.item(work, i + 2), sign * simd.item(work, i + 3)
-        for j in range(0, whole, 4):
-            part = simd.load(zero, work, j)
-            _subtract_multiple(inverse, i, j, a, part)
-            _subtract_multiple(inverse, i + 1, j, b, part)
-            _subtract_multiple(inverse, i + 2, j, c, part)
-            _subtract_multiple(inverse, i + 3, j, d, part)
+        a, b, c, d = _four_items(work, i)
+        factors = -sign * a, -sign * b, -sign * c, -sign * d
+        for j in range(0, dim & -8, 8):
+            _update_four(inverse, i, j, factors, simd.load(simd.splat(0.0, 8), work, j))
+        if dim & 4:
+            _update_four(inverse, i, whole - 4, factors, simd.load(zero, work, whole - 4))
     for j in range(whole, dim):
         for i in range(j + 1):
             inverse[j, i] = inverse[i, j] = inverse[i, j] - sign * work[i] * work[j]
     return variance
 
 
-@inlined
+@compiled
 def apply_updates(updates: Array, count: int, x: Array, product: Array, overlaps: Array) -> None:
     """Turn `product` from Px into (P − Σ wwᵀ)x, over the first `count` rows w of `updates`."""
     score_rows(updates, 0, count, x, overlaps)
     for k in range(count):
-        combine(product, -overlaps[k], updates[k], product)
+        overlaps[k] = -overlaps[k]
+    add_multiples(product, overlaps, updates, _FIRST_ROWS[:count])
 
 
 @inlined
@@ -107,99 +174,3 @@ def product_to_update(x: Array, product: Array) -> float:
     variance = max(dot(x, product), 0.0)
     rescale(product, 1.0 / math.sqrt(1.0 + variance), product)
     return variance
-
-
-@inlined
-def _rotate(unit: Array, row: int, x: Array, column: int, head: float, keep: float, take: float, like: Any) -> None:
-    old, incoming = simd.load(like, unit, (row, column)), simd.load(like, x, column)
-    simd.store(x, column, simd.multiply_add(-head, old, incoming))
-    simd.store(unit, (row, column), simd.multiply_add(take, incoming, simd.multiply(keep, old)))
-
-
-@outlined
-def update_factors(unit: Array, pivots: Array, x: Array, sign: float, turns: Array) -> float:
-    """Gentleman's Givens rotations for V += sign · xxᵀ, which use up `x`. Returns xᵀV⁻¹x before the update.
-
-    Each row of `turns`, if it has any, records one rotation for `follow_turns`.
-    """
-    dim = len(unit)
-    whole, variance = dim & -4, 0.0
-    for i in range(dim):
-        head, keep, take = x[i], 1.0, 0.0
-        if head != 0.0:
-            ratio = head / pivots[i]
-            before = sign + variance
-            variance += head * ratio
-            shrink = 1.0 / (sign + variance)
-            keep, take = before * shrink, ratio * shrink
-            pivots[i] += head * (head / before)
-            for j in range(i & -4, whole, 4):
-                _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 4))
-            for j in range(max(i, whole), dim):
-                _rotate(unit, i, x, j, head, keep, take, simd.splat(0.0, 1))
-            unit[i, i] = 1.0
-        if len(turns):
-            turns[i, 0], turns[i, 1], turns[i, 2] = head, keep, take
-    return variance
-
-
-@inlined
-def follow_turns(turns: Array, rotated: Array, target: float) -> float:
-    """Carry Uθ̂ through the rotations of a row that has this target. Returns the row's residual."""
-    for i in range(len(turns)):
-        old = rotated[i]
-        rotated[i], target = turns[i, 1] * old + turns[i, 2] * target, target - turns[i, 0] * old
-    return target
-
-
-@outlined
-def solve_lower(unit: Array, x: Array) -> None:
-    """x = U⁻ᵀx, for padded sizes."""
-    zero = simd.splat(0.0, 4)
-    for i in range(0, len(unit), 4):
-        a = x[i]
-        b = x[i + 1] - a * unit[i, i + 1]
-        c = x[i + 2] - a * unit[i, i + 2] - b * unit[i + 1, i + 2]
-        d = x[i + 3] - a * unit[i, i + 3] - b * unit[i + 1, i + 3] - c * unit[i + 2, i + 3]
-        simd.store(x, i, simd.pack(a, b, c, d))
-        for j in range(i + 4, len(unit), 4):
-            part = simd.multiply_add(-a, simd.load(zero, unit, (i, j)), simd.load(zero, x, j))
-            part = simd.multiply_add(-b, simd.load(zero, unit, (i + 1, j)), part)
-            part = simd.multiply_add(-c, simd.load(zero, unit, (i + 2, j)), part)
-            simd.store(x, j, simd.multiply_add(-d, simd.load(zero, unit, (i + 3, j)), part))
-
-
-@outlined
-def solve_upper(unit: Array, x: Array) -> None:
-    """x = U⁻¹x, for padded sizes."""
-    for i in range(len(unit) - 4, -1, -4):
-        known = simd.totals(*partial_dots(unit, (i, i + 1, i + 2, i + 3), x, i + 4, len(unit)))
-        d = x[i + 3] - simd.lane(known, 3)
-        c = x[i + 2] - simd.lane(known, 2) - d * unit[i + 2, i + 3]
-        b = x[i + 1] - simd.lane(known, 1) - d * unit[i + 1, i + 3] - c * unit[i + 1, i + 2]
-        a = x[i] - simd.lane(known, 0) - d * unit[i, i + 3] - c * unit[i, i + 2] - b * unit[i, i + 1]
-        simd.store(x, i, simd.pack(a, b, c, d))
-
-
-@outlined
-def factor_inverse(matrix: Array, pivots: Array, work: Array) -> None:
-    """Turn V⁻¹ into U in place, and fill D; for padded sizes, in O(d³)."""
-    dim = len(matrix)
-    # Eliminating from the last row up gives V⁻¹ = W D⁻¹ Wᵀ with W = U⁻¹; row k ends as column k of W.
-    for k in range(dim - 1, -1, -1):
-        pivots[k] = 1.0 / max(matrix[k, k], 1e-300)
-        for j in range(dim):
-            work[j] = matrix[k, j] * pivots[k] if j < k else 0.0
-        for i in range(k):
-            combine(matrix[i, : (i + 4) & -4], -matrix[k, i], work, matrix[i])
-        copy(matrix[k], work)
-    # Rows of Uᵀ = W⁻ᵀ, each from those above it.
-    for k in range(dim):
-        copy(work, matrix[k])
-        clear(matrix[k])
-        for i in range(k):
-            combine(matrix[k, : (i + 4) & -4], -work[i], matrix[i], matrix[k])
-        matrix[k, k] = 1.0
-    for k in range(dim):
-        for i in range(k):
-            matrix[i, k], matrix[k, i] = matrix[k, i], 0.0

@@ -11,7 +11,6 @@ from fastens import theory
 from fastens._runtime import Array, Seed, check, inlined, require
 from fastens.fits import DEFAULT_REGULARIZATION, Fit, Link, Observation, Regularization, SolverName
 from fastens.kernels import random
-from fastens.kernels.products import rescale
 from fastens.kernels.random import LAW_VARIANCES, LAWS
 from fastens.policies._exploration import Exploration
 from fastens.policies._inspection import possible_parameters
@@ -64,7 +63,13 @@ class Ensemble(Exploration):
 
     @inlined
     def member(self, fit: Fit, number: int, out: Array) -> None:
-        rescale(out, self.sums.read(fit, number, out), out)
+        self.sums.read(fit, number, 1.0, out)
+
+    @inlined
+    def deviate(self, fit: Fit, stream: Array, out: Array) -> None:
+        """The sign goes on before the solve, where nothing waits for it."""
+        number, sign = self._draw_member(stream)
+        self.sums.read(fit, number, sign, out)
 
     @inlined
     def observe(self, fit: Fit, seen: Observation, stream: Array) -> None:

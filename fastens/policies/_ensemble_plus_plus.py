@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from fastens._runtime import Array, Seed, check, compiled, inlined, outlined
 from fastens.fits import DEFAULT_REGULARIZATION, Fit, Link, Observation, Regularization, SolverName
 from fastens.kernels import random
-from fastens.kernels.products import add_products, clear, copy, rescale_rows, score_rows
+from fastens.kernels.outer import add_products
+from fastens.kernels.products import clear, copy, rescale_rows, score_rows
 from fastens.kernels.simd import padded
 from fastens.policies._exploration import Exploration
 from fastens.policies._policy import Policy

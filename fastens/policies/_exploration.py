@@ -33,7 +33,7 @@ class Exploration(State):
 
     needs_factors: ClassVar[bool] = False
     """Whether it calls `fit.draw`."""
-    _follows_blocks: ClassVar[bool] = False  # whether `observe` copes with a V that holds later rows of a batch
+    _follows_blocks: ClassVar[bool] = False  # whether its hooks cope with a V that is ahead and a θ̂ that is behind
 
     unsaved = ("members", "signs")
 
@@ -57,11 +57,16 @@ class Exploration(State):
     @inlined
     def deviate(self, fit: Fit, stream: Array, out: Array) -> None:
         """Write one draw of the deviation to `out`."""
+        number, sign = self._draw_member(stream)
+        self.member(fit, number, out)
+        rescale(out, sign, out)
+
+    @inlined
+    def _draw_member(self, stream: Array) -> tuple[int, float]:
         variants = self.signs * self.members
         number = random.below(stream, variants) if variants > 1 else 0
         is_negative = number >= self.members > 0
-        self.member(fit, number - self.members * is_negative, out)
-        rescale(out, 1.0 - 2.0 * is_negative, out)
+        return number - self.members * is_negative, 1.0 - 2.0 * is_negative
 
     @inlined
     def observe(self, fit: Fit, seen: Observation, stream: Array) -> None:

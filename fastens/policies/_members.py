@@ -1,4 +1,4 @@
-"""Three ways to keep an ensemble's sums S_j. Each can `read` V⁻¹S_j for a member j."""
+"""Three ways to keep an ensemble's sums S_j. Each can `read` ±V⁻¹S_j for a member j."""
 
 import math
 from typing import Any, ClassVar
@@ -8,11 +8,23 @@ import numpy as np
 from fastens._runtime import Array, State, compiled, inlined, outlined, require
 from fastens.fits import Fit
 from fastens.kernels import random
-from fastens.kernels.products import add_products, clear, combine, copy, multiply, rescale, rescale_rows, score_rows
+from fastens.kernels.outer import add_products, add_random_multiples
+from fastens.kernels.products import (
+    add_multiples,
+    clear,
+    combine,
+    copy,
+    multiply,
+    rescale,
+    rescale_into,
+    rescale_rows,
+    score_rows,
+)
 from fastens.kernels.random import GAUSSIAN, TILE
-from fastens.kernels.simd import padded
+from fastens.kernels.simd import padded, prefetch
 
 _BUFFER = 64
+_STAGGER = 8  # a cache line: rows an even number of lines apart would compete for the same few sets
 _WIDEST_DECAY = 1e20
 _SUMS = {"vectors": ("count", "dim")}
 _STREAMS = {"streams": (None, "stream_count")}
@@ -108,10 +120,15 @@ class Buffered(Members):
 
     @inlined
     def add(self, fit: Fit, x: Array, factor: float) -> None:
-        rescale(self.rows[self.filled], factor / self.decay, x)
+        rescale_into(self.rows, self.filled, factor / self.decay, x)
         self.filled += 1
         if self.filled == self.capacity:
             self.flush()
+
+    @inlined
+    def _solve(self, fit: Fit, member: int, sign: float, out: Array) -> None:
+        rescale(self.work, sign * self.decay, self.vectors[member])
+        fit.solve(self.work, out)
 
     @outlined
     def flush(self) -> None:
@@ -140,26 +157,26 @@ class TiledSums(Buffered):
     targets: Array
 
     def __init__(self, count: int, dim: int, law: int) -> None:
-        seen, rows = np.zeros(padded(count, TILE) // TILE, np.int64), np.zeros((_BUFFER, padded(dim)))
+        width = padded(dim) + _STAGGER * (padded(dim) % (2 * _STAGGER) == 0)
+        seen, rows = np.zeros(padded(count, TILE) // TILE, np.int64), np.zeros((_BUFFER, width))
         targets = np.zeros((_BUFFER, TILE))
         super().__init__(
             count, dim, law, tiles=True, capacity=_BUFFER, filled=0, decay=1.0, seen=seen, rows=rows, targets=targets
         )
 
-    @compiled
+    @outlined
     def catch_up(self, tile: int) -> None:
-        first = self.seen[tile]
-        if first < self.filled:
-            random.fill_bounded(self.streams, 4 * tile, self.law, self.targets, self.filled - first)
-            add_products(self.vectors[tile * TILE : (tile + 1) * TILE], self.targets, self.rows[first : self.filled])
-            self.seen[tile] = self.filled
+        start, stop = self.seen[tile], self.filled
+        if start < stop:
+            self.seen[tile] = stop
+            add_random_multiples(
+                self.vectors, tile, self.streams, self.law, self.rows, start, stop, self.dim, self.targets
+            )
 
     @inlined
-    def read(self, fit: Fit, member: int, out: Array) -> float:
-        """Returns the factor by which `out` is still to be multiplied."""
+    def read(self, fit: Fit, member: int, sign: float, out: Array) -> None:
         self.catch_up(member // TILE)
-        fit.solve(self.vectors[member], out)
-        return self.decay
+        self._solve(fit, member, sign, out)
 
 
 @outlined
@@ -196,6 +213,8 @@ class GaussianSums(Buffered):
     clock: int  # numbers the first row of the buffer
     stream: Array
     block: Array
+    cover: Array  # the rows that stand for what a member has missed
+    normals: Array
 
     def __init__(self, count: int, dim: int, law: int) -> None:
         capacity = max(_BUFFER, 2 * count)
@@ -205,6 +224,8 @@ class GaussianSums(Buffered):
         numbers = {"capacity": capacity, "levels": levels, "decay": 1.0}
         numbers |= dict.fromkeys(("filled", "compressed", "key", "clock"), 0)
         arrays = {"stream": random.new_stream(), "block": block, "seen": np.zeros(count, np.int64), "rows": rows}
+        longest_cover = padded(4 * dim * levels + (capacity >> levels))
+        arrays |= {"cover": np.zeros(longest_cover, np.int64), "normals": np.zeros(longest_cover)}
         super().__init__(count, dim, law, tiles=False, **numbers, **arrays)
 
     @inlined
@@ -233,13 +254,16 @@ class GaussianSums(Buffered):
             filled //= 2
             _compress(self.block, self.rows[base + filled - dim : base + filled])
 
-    @compiled
-    def _add_noisy_rows(self, out: Array, start: int, stop: int) -> None:
-        rows, stream = self.rows, self.stream
+    @inlined
+    def _list_rows(self, count: int, start: int, stop: int) -> int:
+        """Append to the `count` rows in `cover`, and have them fetched while their normals are drawn."""
         for row in range(start, stop):
-            combine(out, random.normal(stream), rows[row], out)
+            self.cover[count + row - start] = row
+            prefetch(self.rows, (row, 0))
+            prefetch(self.rows, (row, self.dim - 1))
+        return count + stop - start
 
-    @compiled
+    @outlined
     def catch_up(self, member: int) -> None:
         start, stop, span = self.seen[member], self.filled, 2 * self.dim
         if start == stop:
@@ -248,22 +272,23 @@ class GaussianSums(Buffered):
             self._compress_next()
         # Keyed on when the member was last read, so that a look at a copy draws what the next read will.
         random.seed(self.stream, self.key, member, self.clock + start)
-        out, base = self.vectors[member], 0
+        count = base = 0
         for level in range(self.levels):
             first, last = (start + span - 1) // span * span, stop // span * span
             if first >= last:
                 break
-            self._add_noisy_rows(out, base + start, base + first)
-            self._add_noisy_rows(out, base + last, base + stop)
+            count = self._list_rows(count, base + start, base + first)
+            count = self._list_rows(count, base + last, base + stop)
             start, stop, base = first // 2, last // 2, base + (self.capacity >> level)
-        self._add_noisy_rows(out, base + start, base + stop)
+        count = self._list_rows(count, base + start, base + stop)
+        random.draw_normals(self.stream, self.normals, count)
+        add_multiples(self.vectors[member], self.normals, self.rows, self.cover[:count])
         self.seen[member] = self.filled
 
     @inlined
-    def read(self, fit: Fit, member: int, out: Array) -> float:
+    def read(self, fit: Fit, member: int, sign: float, out: Array) -> None:
         self.catch_up(member)
-        fit.solve(self.vectors[member], out)
-        return self.decay
+        self._solve(fit, member, sign, out)
 
 
 class SolvedMembers(Members):
@@ -318,9 +343,9 @@ class SolvedMembers(Members):
                 combine(total, pivots[j] * rotated[j], unit[j], total)
 
     @inlined
-    def read(self, fit: Fit, member: int, out: Array) -> float:
+    def read(self, fit: Fit, member: int, sign: float, out: Array) -> None:
         if fit.solver.factored:
-            fit.solve(self.vectors[member], out)
+            rescale(self.work, sign, self.vectors[member])
+            fit.solve(self.work, out)
         else:
-            copy(out, self.vectors[member])
-        return 1.0
+            rescale(out, sign, self.vectors[member])

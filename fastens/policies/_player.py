@@ -101,6 +101,11 @@ class Player(State):
             raise ValueError("the reward is outside the range of the policy's link, or beyond 1e100 in magnitude")
         self.learn_weighted(x, arm, reward, 1.0)
 
+    @inlined
+    def catch_up(self) -> None:
+        """After `learn` or `learn_weighted`, and before anything but `ask` reads θ̂. Only a lone learner lags."""
+        self.at(0).fit.catch_up()
+
     @compiled
     def learn_weighted(self, x: Array, arm: int, reward: float, weight: float) -> None:
         if self.tuner.due == 0:
@@ -113,6 +118,7 @@ class Player(State):
     @inlined
     def tune(self) -> None:
         if self.steps() >= self.tuner.due > 0:
+            self.catch_up()
             self.alerts |= FAR_OFF * self.tuner.look(self)
 
     @inlined
@@ -129,6 +135,7 @@ class Player(State):
         if not (is_valid and 0.0 <= weight <= LIMIT and self.load(x, limit)):
             return -1
         self.learn_weighted(self.row, arm, reward, weight)
+        self.catch_up()
         return self.alerts
 
     @compiled
@@ -143,6 +150,7 @@ class Player(State):
             for i in range(start, stop):
                 copy_row(self.row, rows, i)
                 self.learn_weighted(self.row, arms[i], rewards[i], weights[i])
+        self.catch_up()
 
     @compiled
     def merge(self, arm: int, rows: Array, steps: int, mass: float, noise: float) -> None:

@@ -82,6 +82,7 @@ class SharedPlayer(Player):
     def draw(self) -> None:
         fit, parameter = self.learner.fit, self.parameter
         self.learner.exploration.deviate(fit, self.stream, parameter)
+        fit.catch_up()
         combine(parameter, self.radius(), parameter, fit.theta)
 
     @inlined

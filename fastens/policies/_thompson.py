@@ -24,8 +24,8 @@ class Thompson(Exploration):
         if self.in_ball:
             random.fill_sphere(stream, out[: fit.dim], math.sqrt(fit.dim) * random.uniform(stream) ** (1.0 / fit.dim))
         else:
-            random.fill_normal(stream, out[: fit.dim], 1.0)
-        fit.solver.colour(out)
+            random.draw_normals(stream, out, fit.dim)
+        fit.colour(out)
 
 
 class ThompsonSampling(Policy, name="thompson"):

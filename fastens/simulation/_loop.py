@@ -90,5 +90,6 @@ def play(
             for i in range(lanes):
                 ledger.note_checkpoint(run + i, point, sibling(world, item(world_offsets, i)))
         for i in range(lanes):
+            sibling(agent, item(agent_offsets, i)).catch_up()
             control[ALERTS] |= sibling(agent, item(agent_offsets, i)).alerts
     return True

@@ -1,0 +1,162 @@
+"""V = Uᵀ D U, where U is upper triangular with a unit diagonal and D holds pivots: Cholesky without square roots.
+
+Every pass takes four rows at a time, so the vector that it carries is loaded and stored once for all four.
+"""
+
+from typing import Any
+
+from fastens._runtime import Array, inlined, outlined
+from fastens.kernels import simd
+from fastens.kernels.products import add_four, clear, combine, copy, load_four, store_four
+
+_HEADS, _KEEPS, _TAKES = range(3)
+
+
+@inlined
+def _turn(old: Any, x: Any, turns: Any, k: int) -> Any:
+    """Rotation k of four, on part of a row of U and of x. Returns both."""
+    head, keep, take = simd.lane(turns[_HEADS], k), simd.lane(turns[_KEEPS], k), simd.lane(turns[_TAKES], k)
+    return simd.multiply_add(take, x, simd.multiply(keep, old)), simd.multiply_add(-head, old, x)
+
+
+@inlined
+def _turn_block(old: Any, x: Any, turns: Any) -> Any:
+    a, x = _turn(old[0], x, turns, 0)
+    b, x = _turn(old[1], x, turns, 1)
+    c, x = _turn(old[2], x, turns, 2)
+    d, x = _turn(old[3], x, turns, 3)
+    return (a, b, c, d), x
+
+
+@inlined
+def turn_columns(unit: Array, row: int, x: Array, column: int, turns: Any, like: Any) -> None:
+    block, rest = _turn_block(load_four(unit, row, column, like), simd.load(like, x, column), turns)
+    simd.store(x, column, rest)
+    store_four(unit, row, column, block)
+
+
+@inlined
+def turn_four(unit: Array, pivots: Array, x: Array, row: int, sign: float, variance: float) -> Any:
+    """Gentleman's Givens rotations of four rows, over whole fours of columns. Returns them, and `variance` grown."""
+    zero = simd.splat(0.0, 4)
+    old, first, weights = load_four(unit, row, row, zero), simd.load(zero, x, row), simd.load(zero, pivots, row)
+    if simd.lanes_at_least(simd.multiply(simd.absolute(first), -1.0), 0.0) == 15:  # sparse rows are common
+        return (zero, simd.splat(1.0, 4), zero), variance
+    second = simd.multiply_add(-simd.lane(first, 0), old[0], first)
+    third = simd.multiply_add(-simd.lane(second, 1), old[1], second)
+    fourth = simd.multiply_add(-simd.lane(third, 2), old[2], third)
+    heads = simd.pack(simd.lane(first, 0), simd.lane(second, 1), simd.lane(third, 2), simd.lane(fourth, 3))
+    ratios = simd.divide(heads, weights)
+    terms = simd.multiply(heads, ratios)
+    before = simd.add(simd.sums_before(terms), sign + variance)
+    after = simd.add(before, terms)
+    simd.store(pivots, row, simd.multiply_add(heads, simd.divide(heads, before), weights))
+    turns = heads, simd.divide(before, after), simd.divide(ratios, after)
+    for column in range(row + 4, len(unit) & -4, 4):
+        turn_columns(unit, row, x, column, turns, zero)
+    (a, b, c, _), _ = _turn_block(old, first, turns)
+    a, b, c = simd.with_lane(a, 0, 1.0), simd.with_lane(b, 1, 1.0), simd.with_lane(c, 2, 1.0)
+    store_four(unit, row, row, (a, b, c, old[3]))
+    return turns, variance + simd.total(terms)
+
+
+@inlined
+def update_factors(unit: Array, pivots: Array, x: Array, sign: float, turns: Array) -> float:
+    """V += sign · xxᵀ for padded sizes, which uses up `x`. Returns xᵀV⁻¹x before the update.
+
+    The three rows of `turns` record the rotations for `follow_turns`.
+    """
+    variance = 0.0
+    for row in range(0, len(unit), 4):
+        (heads, keeps, takes), variance = turn_four(unit, pivots, x, row, sign, variance)
+        simd.store(turns, (_HEADS, row), heads)
+        simd.store(turns, (_KEEPS, row), keeps)
+        simd.store(turns, (_TAKES, row), takes)
+    return variance
+
+
+@inlined
+def follow_turns(turns: Array, rotated: Array, target: float) -> float:
+    """Carry Uθ̂ through the rotations of a row that has this target. Returns the row's residual."""
+    zero = simd.splat(0.0, 4)
+    for j in range(0, rotated.size, 4):
+        old = simd.load(zero, rotated, j)
+        explained = simd.multiply(simd.load(zero, turns, (_HEADS, j)), old)
+        left = simd.multiply_add(-1.0, simd.sums_before(explained), target)
+        kept = simd.multiply(simd.load(zero, turns, (_KEEPS, j)), old)
+        simd.store(rotated, j, simd.multiply_add(simd.load(zero, turns, (_TAKES, j)), left, kept))
+        target -= simd.total(explained)
+    return target
+
+
+@inlined
+def divide_by_roots(vector: Array, pivots: Array) -> None:
+    zero = simd.splat(0.0, 4)
+    for j in range(0, vector.size, 4):
+        simd.store(vector, j, simd.divide(simd.load(zero, vector, j), simd.sqrt(simd.load(zero, pivots, j))))
+
+
+@inlined
+def solve_lower(unit: Array, x: Array) -> None:
+    """x = U⁻ᵀx, for padded sizes."""
+    zero = simd.splat(0.0, 4)
+    for i in range(0, len(unit), 4):
+        a = x[i]
+        b = x[i + 1] - a * unit[i, i + 1]
+        c = x[i + 2] - a * unit[i, i + 2] - b * unit[i + 1, i + 2]
+        d = x[i + 3] - a * unit[i, i + 3] - b * unit[i + 1, i + 3] - c * unit[i + 2, i + 3]
+        simd.store(x, i, simd.pack(a, b, c, d))
+        for j in range(i + 4, len(unit), 4):
+            part = simd.multiply_add(-a, simd.load(zero, unit, (i, j)), simd.load(zero, x, j))
+            part = simd.multiply_add(-b, simd.load(zero, unit, (i + 1, j)), part)
+            part = simd.multiply_add(-c, simd.load(zero, unit, (i + 2, j)), part)
+            simd.store(x, j, simd.multiply_add(-d, simd.load(zero, unit, (i + 3, j)), part))
+
+
+@inlined
+def _solve_block(unit: Array, i: int, x: Array, known: Any) -> Any:
+    """Four entries of U⁻¹x, given the products of their rows with the entries after them."""
+    rest = simd.multiply_add(-1.0, simd.totals(*known), simd.load(known[0], x, i))
+    d = simd.lane(rest, 3)
+    c = simd.lane(rest, 2) - d * simd.item(unit, (i + 2, i + 3))
+    b = simd.lane(rest, 1) - d * simd.item(unit, (i + 1, i + 3)) - c * simd.item(unit, (i + 1, i + 2))
+    a = simd.lane(rest, 0) - d * simd.item(unit, (i, i + 3)) - c * simd.item(unit, (i, i + 2))
+    return simd.pack(a - b * simd.item(unit, (i, i + 1)), b, c, d)
+
+
+@inlined
+def solve_upper(unit: Array, x: Array, y: Array) -> None:
+    """x = U⁻¹x and y = U⁻¹y, for padded sizes; they may be one array. Two take hardly longer than one."""
+    zero, last = simd.splat(0.0, 4), len(unit) - 4
+    for i in range(last, -1, -4):
+        xs = ys = zero, zero, zero, zero
+        for j in range(last, i, -4):  # the entries solved last come last, so the rest need not wait for them
+            block = load_four(unit, i, j, zero)
+            xs, ys = add_four(xs, block, simd.load(zero, x, j)), add_four(ys, block, simd.load(zero, y, j))
+        solved = _solve_block(unit, i, x, xs), _solve_block(unit, i, y, ys)
+        simd.store(x, i, solved[0])
+        simd.store(y, i, solved[1])
+
+
+@outlined
+def factor_inverse(matrix: Array, pivots: Array, work: Array) -> None:
+    """Turn V⁻¹ into U in place, and fill D; for padded sizes, in O(d³)."""
+    dim = len(matrix)
+    # Eliminating from the last row up gives V⁻¹ = W D⁻¹ Wᵀ with W = U⁻¹; row k ends as column k of W.
+    for k in range(dim - 1, -1, -1):
+        pivots[k] = 1.0 / max(matrix[k, k], 1e-300)
+        for j in range(dim):
+            work[j] = matrix[k, j] * pivots[k] if j < k else 0.0
+        for i in range(k):
+            combine(matrix[i, : (i + 4) & -4], -matrix[k, i], work, matrix[i])
+        copy(matrix[k], work)
+    # Rows of Uᵀ = W⁻ᵀ, each from those above it.
+    for k in range(dim):
+        copy(work, matrix[k])
+        clear(matrix[k])
+        for i in range(k):
+            combine(matrix[k, : (i + 4) & -4], -work[i], matrix[i], matrix[k])
+        matrix[k, k] = 1.0
+    for k in range(dim):
+        for i in range(k):
+            matrix[i, k], matrix[k, i] = matrix[k, i], 0.0

@@ -1,0 +1,129 @@
+"""Sums of outer products. Rows are added in order, so a result does not depend on how they are split into calls."""
+
+from typing import Any
+
+from numba import uint64
+
+from fastens._runtime import Array, inlined, outlined
+from fastens.kernels import random, simd
+from fastens.kernels.products import add_four, four_across, load_four, store_four
+
+_WIDEST_IN_REGISTERS = 16
+
+
+@inlined
+def _add_to_four(sums: Array, targets: Array, rows: Array, member: int, column: int, like: Any) -> None:
+    """Keep a block of four members in registers while every row is added to it."""
+    block = load_four(sums, member, column, like)
+    for i in range(len(rows)):
+        block = add_four(block, four_across(targets, i, member), simd.load(like, rows, (i, column)))
+    store_four(sums, member, column, block)
+
+
+@inlined
+def add_parts(left: Any, right: Any, target: float, parts: Any) -> Any:
+    """(left, right) + target · parts, for a row held as two vectors."""
+    return simd.multiply_add(target, parts[0], left), simd.multiply_add(target, parts[1], right)
+
+
+@inlined
+def _add_to_four_by_twelve(sums: Array, targets: Array, rows: Array, member: int, column: int) -> None:
+    """As 8 + 4 columns, since LLVM keeps a vector in registers only if its length is a power of two."""
+    left = load_four(sums, member, column, simd.splat(0.0, 8))
+    right = load_four(sums, member, column + 8, simd.splat(0.0, 4))
+    for i in range(len(rows)):
+        # Member by member: 12 sums, 3 parts of the row and 1 target fill AVX2's 16 registers exactly.
+        parts = simd.load(left[0], rows, (i, column)), simd.load(right[0], rows, (i, column + 8))
+        a = add_parts(left[0], right[0], simd.item(targets, (i, member)), parts)
+        b = add_parts(left[1], right[1], simd.item(targets, (i, member + 1)), parts)
+        c = add_parts(left[2], right[2], simd.item(targets, (i, member + 2)), parts)
+        d = add_parts(left[3], right[3], simd.item(targets, (i, member + 3)), parts)
+        left, right = (a[0], b[0], c[0], d[0]), (a[1], b[1], c[1], d[1])
+    store_four(sums, member, column, left)
+    store_four(sums, member, column + 8, right)
+
+
+@inlined
+def add_products(sums: Array, targets: Array, rows: Array) -> None:
+    """sums += targetsᵀ rows, as far as the sides of `sums` fill whole fours."""
+    add_to_columns(sums, targets, rows, sums.shape[1] & -4)
+
+
+@outlined
+def add_to_columns(sums: Array, targets: Array, rows: Array, length: int) -> None:
+    """`add_products` for the first `length` columns, a multiple of four."""
+    column = 0
+    while column < length:
+        rest = length - column
+        step = 12 if rest >= 12 and rest != 16 else min(rest, 8)
+        if simd.has_wide_registers() and rest >= 16:
+            step = 32 if rest >= 32 else 16
+        for member in range(0, len(sums) & -4, 4):
+            if step == 32:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 32))
+            elif step == 16:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 16))
+            elif step == 12:
+                _add_to_four_by_twelve(sums, targets, rows, member, column)
+            elif step == 8:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 8))
+            else:
+                _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 4))
+        column += step
+
+
+@inlined
+def _load_columns(sums: Array, member: int, column: int, dim: int) -> Any:
+    """Four coordinates of eight members, with a member in each lane."""
+    four, eight = simd.splat(0.0, 4), simd.splat(0.0, 8)
+    if column >= dim:
+        return eight, eight, eight, eight
+    return simd.to_columns(load_four(sums, member, column, four), load_four(sums, member + 4, column, four))
+
+
+@inlined
+def _add_row(block: Any, targets: Any, rows: Array, row: int, column: int, dim: int) -> Any:
+    if column >= dim:
+        return block
+    a = simd.multiply_add(simd.item(rows, (row, column)), targets, block[0])
+    b = simd.multiply_add(simd.item(rows, (row, column + 1)), targets, block[1])
+    if column + 2 >= dim:
+        return a, b, block[2], block[3]
+    c = simd.multiply_add(simd.item(rows, (row, column + 2)), targets, block[2])
+    return a, b, c, simd.multiply_add(simd.item(rows, (row, column + 3)), targets, block[3])
+
+
+@inlined
+def _store_columns(sums: Array, member: int, column: int, dim: int, block: Any) -> None:
+    if column < dim:
+        upper, lower = simd.to_rows(block)
+        store_four(sums, member, column, upper)
+        store_four(sums, member + 4, column, lower)
+
+
+@inlined
+def add_random_multiples(
+    sums: Array, tile: int, wide: Array, law: int, rows: Array, start: int, stop: int, dim: int, targets: Array
+) -> None:
+    """Add rows `start` to `stop` to a tile of `sums`, times the targets of its wide stream. `targets` is scratch.
+
+    Narrow sums stay in registers, where they leave the generator's arithmetic to units that would idle.
+    """
+    member = tile * random.TILE
+    if not simd.has_wide_registers() or dim > _WIDEST_IN_REGISTERS:
+        random.fill_bounded(wide, 4 * tile, law, targets, stop - start)
+        add_products(sums[member : member + random.TILE], targets, rows[start:stop])
+        return
+    a, b = _load_columns(sums, member, 0, dim), _load_columns(sums, member, 4, dim)
+    c, d = _load_columns(sums, member, 8, dim), _load_columns(sums, member, 12, dim)
+    state = load_four(wide, 0, 4 * tile, simd.splat(uint64(0), 4))
+    for row in range(start, stop):
+        words, state = random.step_wide(state)
+        drawn = random.bounded(words, law)
+        a, b = _add_row(a, drawn, rows, row, 0, dim), _add_row(b, drawn, rows, row, 4, dim)
+        c, d = _add_row(c, drawn, rows, row, 8, dim), _add_row(d, drawn, rows, row, 12, dim)
+    store_four(wide, 0, 4 * tile, state)
+    _store_columns(sums, member, 0, dim, a)
+    _store_columns(sums, member, 4, dim, b)
+    _store_columns(sums, member, 8, dim, c)
+    _store_columns(sums, member, 12, dim, d)
