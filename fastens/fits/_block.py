@@ -5,7 +5,7 @@ import numpy as np
 from fastens._runtime import Array, State, inlined, outlined
 from fastens.fits._solver import Solver
 from fastens.kernels.outer import add_products
-from fastens.kernels.products import copy, dot, rescale
+from fastens.kernels.products import dot, rescale
 from fastens.kernels.rank_one import apply_updates, product_to_update
 from fastens.kernels.simd import padded
 
@@ -47,5 +47,5 @@ class Block(State):
 
     @inlined
     def record(self, number: int, solver: Solver) -> None:
-        copy(solver.gain, self.gains[number])
         solver.record(self.variances[number], dot(self.rows[number], self.rows[number]), 1.0)
+        rescale(solver.gain, solver.shrink, self.gains[number])

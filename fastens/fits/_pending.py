@@ -4,11 +4,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastens._runtime import Array, State, outlined, require
+from fastens._runtime import Array, State, inlined, outlined, require
 from fastens.kernels import simd
 from fastens.kernels.outer import add_to_columns
 from fastens.kernels.products import copy
-from fastens.kernels.rank_one import DIAGONAL_BLOCK, apply_updates, multiply_lower, product_to_update
+from fastens.kernels.rank_one import DIAGONAL_BLOCK, apply_updates, multiply_lower
 
 PENDING_FROM_DIM = 64
 _CAPACITY = 8
@@ -42,16 +42,15 @@ class Pending(State):
         multiply_lower(matrix, vector, out)
         apply_updates(self.rows, self.count, vector, out, self.overlaps)
 
-    @outlined
-    def update(self, matrix: Array, x: Array, gain: Array) -> float:
-        """As `update_inverse`."""
+    @inlined
+    def make_room(self, matrix: Array) -> None:
         if self.count == _CAPACITY:
             self._subtract_from(matrix)
-        self.multiply(matrix, x, gain)
-        variance = product_to_update(x, gain)
-        copy(self.rows[self.count], gain)
+
+    @inlined
+    def append(self, w: Array) -> None:
+        copy(self.rows[self.count], w)
         self.count += 1
-        return variance
 
     @outlined
     def settle(self, matrix: Array) -> None:

@@ -19,7 +19,7 @@ from fastens.kernels.factors import (
 )
 from fastens.kernels.forms import inverse_forms, symmetric_forms
 from fastens.kernels.products import clear, combine, copy, divide, dot, multiply, rescale, rescale_rows
-from fastens.kernels.rank_one import multiply_symmetric, update_inverse
+from fastens.kernels.rank_one import add_square, multiply_symmetric
 
 SolverName = Literal["auto", "sherman-morrison", "cholesky"]
 SOLVERS = get_args(SolverName)
@@ -86,10 +86,10 @@ class Solver(State):
     @compiled
     def is_safe(self, squares: float, rows: float, widening: float) -> bool:
         """Whether V⁻¹ would stay accurate through rows of this total squared norm, and with its diagonal widened."""
-        size = (self.trace + squares) * widening
-        if (size * self.widest) ** 2 * (rows + 1.0) > _RISK_LIMIT**2:
+        size = (self.trace + squares) * widening * math.sqrt(rows + 1.0)
+        if size * self.widest > _RISK_LIMIT:
             self.measure()
-        return (size * self.widest) ** 2 * (rows + 1.0) <= _RISK_LIMIT**2
+        return size * self.widest <= _RISK_LIMIT
 
     @outlined
     def measure(self) -> None:
@@ -118,16 +118,25 @@ class Solver(State):
     @compiled
     def add(self, row: Array, squares: float, sign: float) -> None:
         """V += sign · row rowᵀ, where `squares` is the row's squared norm. Each solution must then `follow`."""
+        gain, pending = self.gain, self.pending
         if self.factored:
             copy(self.work, row)
-            variance = self._add_to_factors(sign)
-        elif self.pending.rows.size and sign > 0.0:
-            variance = self.pending.update(self.matrix, row, self.gain)
+            self.record(self._add_to_factors(sign), squares, sign)
+            return
+        defers = len(pending.rows) > 0 and sign > 0.0
+        if defers:
+            pending.make_room(self.matrix)
+        elif pending.count:
+            pending.settle(self.matrix)
+        self._multiply(row, gain)
+        self.record(max(dot(row, gain), 0.0), squares, sign)  # rounding can make it negative outside the safe range
+        shrink = self.shrink
+        rescale(gain, shrink, gain)
+        if defers:
+            pending.append(gain)
         else:
-            if self.pending.count:
-                self.pending.settle(self.matrix)
-            variance = update_inverse(self.matrix, row, sign, self.gain)
-        self.record(variance, squares, sign)
+            add_square(self.matrix, -sign, gain)
+        rescale(gain, sign * shrink, gain)
 
     @outlined
     def _add_to_factors(self, sign: float) -> float:
@@ -135,11 +144,9 @@ class Solver(State):
 
     @inlined
     def record(self, variance: float, squares: float, sign: float) -> None:
-        """The rest of `add`, once the matrix has changed and `gain` holds the w of `update_inverse`."""
+        """Keep account of a row that V takes."""
         growth = 1.0 + sign * variance
         self.variance, self.shrink = variance, 1.0 / math.sqrt(growth)
-        if not self.factored:
-            rescale(self.gain, sign * self.shrink, self.gain)
         self.trace += sign * squares
         self.growth *= growth
         if not 1.0 / _LARGEST_GROWTH < self.growth < _LARGEST_GROWTH:
@@ -195,7 +202,12 @@ class Solver(State):
         if self.factored:
             self.solve_halfway(vector, out)
             self.substitute(out, out)
-        elif self.pending.rows.size:
+        else:
+            self._multiply(vector, out)
+
+    @inlined
+    def _multiply(self, vector: Array, out: Array) -> None:
+        if len(self.pending.rows):
             self.pending.multiply(self.matrix, vector, out)
         else:
             multiply_symmetric(self.matrix, vector, out)

@@ -8,8 +8,8 @@ from fastens._runtime import Array, compiled
 from fastens.kernels import random, simd
 from fastens.kernels.factors import turn_columns, turn_four
 from fastens.kernels.outer import add_products
-from fastens.kernels.products import four_dots, four_from, last_part
-from fastens.kernels.rank_one import update_inverse
+from fastens.kernels.products import dot, four_dots, four_from, last_part, rescale, score_rows
+from fastens.kernels.rank_one import add_square, multiply_symmetric
 
 
 @compiled
@@ -21,7 +21,23 @@ def sherman_morrison(inverse: Array, x: Array, work: Array) -> float:
     dim = len(x)
     if dim == 0 or inverse.shape != (dim, dim) or len(work) < dim:
         raise ValueError("sherman_morrison needs inverse of shape (d, d), and x and work of length d ≥ 1")
-    return update_inverse(inverse, x, 1.0, work)
+    whole = dim & -4
+    if whole == dim:
+        multiply_symmetric(inverse, x, work)
+    else:
+        score_rows(inverse, 0, dim, x, work)
+    variance = dot(x[:whole], work)
+    for j in range(whole, dim):
+        variance += x[j] * work[j]
+    variance = max(variance, 0.0)  # rounding can make it negative
+    shrink = 1.0 / math.sqrt(1.0 + variance)
+    rescale(work[:whole], shrink, work)
+    for j in range(whole, dim):
+        work[j] *= shrink
+        for i in range(j + 1):
+            inverse[j, i] = inverse[i, j] = inverse[i, j] - work[i] * work[j]
+    add_square(inverse, -1.0, work)
+    return variance
 
 
 @compiled

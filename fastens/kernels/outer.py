@@ -21,7 +21,16 @@ def _add_to_four(sums: Array, targets: Array, rows: Array, member: int, column: 
 
 
 @inlined
-def add_parts(left: Any, right: Any, target: float, parts: Any) -> Any:
+def _fetch_block(sums: Array, member: int, column: int) -> None:
+    for row in range(member, member + 4):
+        simd.prefetch(sums, (row, column))
+        simd.prefetch(sums, (row, column + 8))
+        simd.prefetch(sums, (row, column + 16))
+        simd.prefetch(sums, (row, column + 24))
+
+
+@inlined
+def _add_parts(left: Any, right: Any, target: float, parts: Any) -> Any:
     """(left, right) + target · parts, for a row held as two vectors."""
     return simd.multiply_add(target, parts[0], left), simd.multiply_add(target, parts[1], right)
 
@@ -34,10 +43,10 @@ def _add_to_four_by_twelve(sums: Array, targets: Array, rows: Array, member: int
     for i in range(len(rows)):
         # Member by member: 12 sums, 3 parts of the row and 1 target fill AVX2's 16 registers exactly.
         parts = simd.load(left[0], rows, (i, column)), simd.load(right[0], rows, (i, column + 8))
-        a = add_parts(left[0], right[0], simd.item(targets, (i, member)), parts)
-        b = add_parts(left[1], right[1], simd.item(targets, (i, member + 1)), parts)
-        c = add_parts(left[2], right[2], simd.item(targets, (i, member + 2)), parts)
-        d = add_parts(left[3], right[3], simd.item(targets, (i, member + 3)), parts)
+        a = _add_parts(left[0], right[0], simd.item(targets, (i, member)), parts)
+        b = _add_parts(left[1], right[1], simd.item(targets, (i, member + 1)), parts)
+        c = _add_parts(left[2], right[2], simd.item(targets, (i, member + 2)), parts)
+        d = _add_parts(left[3], right[3], simd.item(targets, (i, member + 3)), parts)
         left, right = (a[0], b[0], c[0], d[0]), (a[1], b[1], c[1], d[1])
     store_four(sums, member, column, left)
     store_four(sums, member, column + 8, right)
@@ -60,6 +69,8 @@ def add_to_columns(sums: Array, targets: Array, rows: Array, length: int) -> Non
             step = 32 if rest >= 32 else 16
         for member in range(0, len(sums) & -4, 4):
             if step == 32:
+                if rest >= 64:
+                    _fetch_block(sums, member, column + 32)
                 _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 32))
             elif step == 16:
                 _add_to_four(sums, targets, rows, member, column, simd.splat(0.0, 16))

@@ -101,20 +101,26 @@ def multiply(matrix: Array, vector: Array, out: Array) -> None:
 
 
 @inlined
-def _add_columns(out: Array, factors: Array, matrix: Array, rows: Array, column: int, like: Any) -> None:
-    total = simd.load(like, out, column)
-    for k in range(rows.size):
-        total = simd.multiply_add(simd.item(factors, k), simd.load(like, matrix, (simd.item(rows, k), column)), total)
-    simd.store(out, column, total)
-
-
-@inlined
 def add_multiples(out: Array, factors: Array, matrix: Array, rows: Array) -> None:
-    """out += factors[k] · matrix[rows[k]] for each k in turn, for a padded vector."""
+    """out += factors[n] · matrix[rows[n]] for each n in turn, for a padded vector."""
     for column in range(0, out.size & -32, 32):
-        _add_columns(out, factors, matrix, rows, column, simd.splat(0.0, 32))
-    for column in range(out.size & -32, out.size, 4):
-        _add_columns(out, factors, matrix, rows, column, simd.splat(0.0, 4))
+        total = simd.load(simd.splat(0.0, 32), out, column)
+        for number in range(rows.size):
+            part = simd.load(total, matrix, (simd.item(rows, number), column))
+            total = simd.multiply_add(simd.item(factors, number), part, total)
+        simd.store(out, column, total)
+    last, zero = out.size - 4, simd.splat(0.0, 4)
+    for i in range(out.size & -32, out.size, 12):  # three sums hide most of the wait for each
+        j, k = min(i + 4, last), min(i + 8, last)
+        a, b, c = simd.load(zero, out, i), simd.load(zero, out, j), simd.load(zero, out, k)
+        for number in range(rows.size):
+            factor, row = simd.item(factors, number), simd.item(rows, number)
+            a = simd.multiply_add(factor, simd.load(zero, matrix, (row, i)), a)
+            b = simd.multiply_add(factor, simd.load(zero, matrix, (row, j)), b)
+            c = simd.multiply_add(factor, simd.load(zero, matrix, (row, k)), c)
+        simd.store(out, i, a)
+        simd.store(out, j, b)
+        simd.store(out, k, c)
 
 
 @inlined

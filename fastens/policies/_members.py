@@ -179,6 +179,13 @@ class TiledSums(Buffered):
         self._solve(fit, member, sign, out)
 
 
+@inlined
+def _fetch_row(matrix: Array, row: int) -> None:
+    """Both ends, which is all of a short row. The hardware follows a long one by itself."""
+    prefetch(matrix, (row, 0))
+    prefetch(matrix, (row, matrix.shape[1] - 1))
+
+
 @outlined
 def _compress(block: Array, out: Array) -> None:
     """Gram–Schmidt: d rows `out` with outᵀout = blockᵀblock, whatever the rank. It uses up `block`."""
@@ -259,12 +266,12 @@ class GaussianSums(Buffered):
         """Append to the `count` rows in `cover`, and have them fetched while their normals are drawn."""
         for row in range(start, stop):
             self.cover[count + row - start] = row
-            prefetch(self.rows, (row, 0))
-            prefetch(self.rows, (row, self.dim - 1))
+            _fetch_row(self.rows, row)
         return count + stop - start
 
     @outlined
     def catch_up(self, member: int) -> None:
+        _fetch_row(self.vectors, member)
         start, stop, span = self.seen[member], self.filled, 2 * self.dim
         if start == stop:
             return

@@ -191,8 +191,8 @@ class Stack(State):
         self.pool(forgetting, weight, weight * (reward - self.origin))
         self.steps += 1
         learner.learn(x, reward - self.origin, weight)
-        square = (learner.error - self.centre() * learner.baseline_error) ** 2
-        self.pool_errors(forgetting, square, square)
+        error = learner.error - self.centre() * learner.baseline_error
+        self.pool_errors(forgetting, error * error, error * error)
         self.refresh(arm)
 
     @inlined
