@@ -1,5 +1,6 @@
 """The compiled side of serving: a batch of requests, and the searches that answer it."""
 
+import math
 import sys
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from fastens._runtime import LIMIT, Array, State, borrow, compiled, inlined, memory, rows, shared, sibling, stack
 from fastens.actions._base import Queries
 from fastens.actions.search._filter import NO_INDICES, fill_table
-from fastens.actions.search._search import Search, Snapshot
+from fastens.actions.search._search import Contents, Search
 from fastens.kernels.products import copy_vector, is_within
 
 BAD_MASK, BAD_CANDIDATE, BAD_EXCLUSION, TOO_FEW, BAD_ROW = range(1, 6)
@@ -78,13 +79,16 @@ class Desk(State):
         )
 
     @compiled
-    def attach(self, snapshot: Snapshot, first: int, last: int) -> None:
-        """Search rows `first` to `last` of this snapshot from now on."""
+    def attach(
+        self, contents: Contents, token: int, count: int, discarded: int, magnitude: float, first: int, last: int
+    ) -> None:
+        """Search rows `first` to `last` of this edition from now on."""
         self.lay_out(self.doubles[:0], self.singles[:0])
-        self.queries.least, self.queries.greatest = snapshot.least, snapshot.greatest
+        reach = math.frexp(magnitude)[1]
+        self.queries.least, self.queries.greatest = -400 - reach, min(1020, 980 - reach)  # so that scores stay in range
         for i in range(self.offsets.size):
             search = sibling(self.search, self.offsets[i])
-            search.attach(snapshot)
+            search.attach(contents, token, count, discarded)
             search.first, search.last = first, last
 
     @compiled

@@ -1,6 +1,6 @@
 """What a caller asks of a finite set. Types and shapes are checked here, and values when it is served."""
 
-from collections.abc import Iterable, Sequence, Set, Sized
+from collections.abc import Iterable, Iterator, Sequence, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,7 @@ class Request:
         """A copy, which no other thread can change between the check and the search."""
         if type(given) is np.ndarray and given.ndim == 1 and given.dtype.kind == "i":
             return (given.astype(np.int64), NO_INDICES)
-        if _is_nested(given):
+        if _is_nested(given := _listed(given)):
             lists = [_indices(part, f"{name} of request {number}", 1) for number, part in enumerate(given)]
             self._join(len(lists), name)
             return (np.concatenate(lists), np.cumsum([0, *map(len, lists)], dtype=np.int64))
@@ -95,16 +95,21 @@ class Request:
         return (array.reshape(-1), np.arange(len(array) + 1, dtype=np.int64) * array.shape[1])
 
 
+def _listed(given: Any) -> Any:
+    """NumPy would take a set or an iterator for one object."""
+    return list(given) if isinstance(given, Set | Iterator | ValuesView) else given
+
+
 def _is_nested(given: Any) -> bool:
     is_list = isinstance(given, Sequence) or (getattr(given, "dtype", None) == "O" and np.ndim(given) == 1)
     first = next(iter(given), None) if is_list else None
-    return isinstance(first, Sized) and not isinstance(first, str) and getattr(first, "ndim", 1) > 0
+    return isinstance(first, Iterable) and not isinstance(first, str) and getattr(first, "ndim", 1) > 0
 
 
 def checked_indices(given: Any, count: int) -> Array:
     """One index of a set of `count` rows, or a list of them, as a new int64 vector."""
     indices = _indices([given] if isinstance(given, int | np.integer) else given, "indices", 1)
-    if (outside := indices[(indices < 0) | (indices >= count)]).size:
+    if (outside := indices[indices.view(np.uint64) >= count]).size:  # a negative index reads as a huge one
         raise ValueError(f"indices has the index {outside[0]}, but indices run from 0 to {count - 1}")
     return indices
 
@@ -114,7 +119,7 @@ def _indices(given: Any, name: str, most_axes: int) -> Array:
         check.require_memory(8 * len(given), name)
         return np.arange(given.start, given.stop, given.step, dtype=np.int64)
     try:
-        array = np.asarray(list(given) if isinstance(given, Set) else given)
+        array = np.asarray(_listed(given))
         array = np.array(array.tolist()) if array.dtype == object else array
     except ValueError:
         raise ValueError(f"{name} must be a list of indices, or one such list for each request") from None

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastens._runtime import ANY_VECTOR, C_MATRIX, INTEGER, LIMIT, Array, State, check
+from fastens._runtime import ANY_VECTOR, C_MATRIX, INTEGER, LIMIT, REAL, Array, State, check
 from fastens.actions import _desk
 from fastens.actions._base import ActionSet
 from fastens.actions._desk import Desk
 from fastens.actions._request import Request
 from fastens.actions.search._filter import NO_INDICES
-from fastens.actions.search._search import ROOM, Search, Snapshot, empty_snapshot
+from fastens.actions.search._search import ROOM, Contents, Search, empty_contents
 
 INDICES = types.Array(INTEGER, 1, "C")
 _ROOM = tuple(types.Array(kind, 2, "C") for kind in (INTEGER, types.float64, INTEGER))
@@ -32,26 +32,30 @@ class _Entry:
     def __init__(self, kernel: Any, *rest: Any, first: tuple[Any, ...] = ()) -> None:
         self.kernel, self.first, self.rest = kernel, first, rest
         self.known: dict[str, Callable[..., Any]] = {}  # by the name of an asker's type
+        self.call: Callable[..., Any] = self._call_first
 
-    @functools.cached_property
-    def call(self) -> Callable[..., Any]:
-        return self._compile(self.first)
+    def _call_first(self, *arguments: Any) -> Any:
+        self.call = self._compile(self.first)
+        return self.call(*arguments)
 
     def of(self, asker: State) -> Callable[..., Any]:
         kind = asker._numba_type_
         return self.known.get(kind.name) or self.known.setdefault(kind.name, self._compile((kind,)))
 
     def _compile(self, first: tuple[Any, ...]) -> Callable[..., Any]:
-        desk, snapshot = _state_types()
-        return self.kernel.compile((*first, desk, *(snapshot if kind is Snapshot else kind for kind in self.rest)))
+        desk, contents = _state_types()
+        return self.kernel.compile((*first, desk, *(contents if kind is Contents else kind for kind in self.rest)))
 
 
 @functools.cache
 def _state_types() -> tuple[Any, Any]:
-    return Desk(Search(1), 1, None, 0)._numba_type_, empty_snapshot(1)._numba_type_
+    return Desk(Search(1), 1, None, 0)._numba_type_, empty_contents(1)._numba_type_
 
 
-_ATTACH, _ARGMAX = _Entry(Desk.attach, Snapshot, INTEGER, INTEGER), _Entry(Desk.argmax, ANY_VECTOR)
+_ATTACH, _ARGMAX = (
+    _Entry(Desk.attach, Contents, *[INTEGER] * 3, REAL, INTEGER, INTEGER),
+    _Entry(Desk.argmax, ANY_VECTOR),
+)
 _LAY_OUT, _OPEN = _Entry(Desk.lay_out, *_SETS), _Entry(Desk.open, *_OPENING)
 _RANK, _ANSWER = _Entry(_desk.rank_vectors, *_ROOM, first=(C_MATRIX,)), _Entry(_desk.answer_batch, *_ROOM)
 _VISIT, _CHOOSE = _Entry(_desk.visit_batch), _Entry(_desk.choose_one, C_MATRIX)
@@ -67,9 +71,9 @@ class Clerk:
         self.address, self.group, self.idle, self.token = int(self.desk), group, idle, 0
         self.tables = NO_INDICES
 
-    def attach(self, snapshot: Snapshot, token: int, first: int, last: int) -> None:
-        _ATTACH.call(self.address, snapshot, first, last)
-        self.token = token
+    def attach(self, contents: Contents, numbers: tuple[int, int, int, float], first: int, last: int) -> None:
+        _ATTACH.call(self.address, contents, *numbers, first, last)
+        self.token = numbers[0]
 
     def argmax(self, query: Array) -> int:
         return _ARGMAX.call(self.address, query)

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import time
 import weakref
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from fastens._runtime import Array, check, entry, kernel_address
+from fastens._runtime import INTEGER, Array, check, entry, kernel_address
 from fastens.actions._request import Request
 from fastens.actions._serve import INDICES, Clerk, plain_clerks
 from fastens.actions.search._codes import Codes
@@ -18,7 +17,7 @@ from fastens.actions.search._filter import NO_INDICES
 from fastens.actions.search._frame import Frame
 from fastens.actions.search._scan import Rows
 from fastens.actions.search._screened import search_screened
-from fastens.actions.search._search import Search, empty_snapshot
+from fastens.actions.search._search import Contents, Search, empty_contents
 from fastens.actions.search._small import most_small_rows
 from fastens.kernels.codes import BLOCK
 from fastens.kernels.simd import padded
@@ -63,11 +62,19 @@ class Shelf:
         self._encode(active)
 
     def _encode(self, indices: Array) -> int:
-        return (
-            0
-            if self.codes is None
-            else entry(self.codes, Codes.encode, self.rows._numba_type_, INDICES)(self.rows, indices)
-        )
+        if self.codes is None:
+            return 0
+        return entry(self.codes, Codes.encode, self.rows._numba_type_, INDICES)(self.rows, indices)
+
+    @functools.cached_property
+    def contents(self) -> Contents:
+        contents = empty_contents(self.buffer.shape[1]).copy()  # far quicker than building one
+        setattr(contents, "doubles" if self.buffer.itemsize == 8 else "singles", self.buffer)
+        if self.discards.size:
+            contents.discards = self.discards
+        if self.codes is not None:
+            contents.codes = self.codes
+        return contents
 
     def write(self, indices: Array, rows: Array) -> None:
         self.buffer[indices] = rows
@@ -80,7 +87,8 @@ class Shelf:
     def mark(self, indices: Array, discarded: int) -> None:
         """Hide rows from the editions that have this many discards, or more."""
         if not self.discards.size:
-            self.discards = np.zeros(len(self.buffer), np.int64)
+            self.contents.discards = discards = np.zeros(len(self.buffer), np.int64)
+            self.discards = discards
         self.discards[indices] = discarded
         self.changes += len(indices)
 
@@ -115,6 +123,12 @@ class Shelf:
             return _blank_search(dim).copy()
         return Search(dim, coded=len(self.buffer), shortlist=shortlist)
 
+    def new_clerk(self, is_batch: bool) -> Clerk:
+        group, helper = self.group if is_batch else 1, self.new_search(shortlist=False) if self.group > 1 else None
+        return Clerk(
+            self.new_search(shortlist=group == 1), group, self.idle[is_batch], helper, min(self.group, _LOCKSTEP)
+        )
+
 
 class Edition:
     """What a search needs of a catalogue as it is at one time. Whoever searches it must hold it meanwhile."""
@@ -122,14 +136,7 @@ class Edition:
     def __init__(self, shelf: Shelf, count: int, discarded: int, magnitude: float) -> None:
         self.shelf, self.features, self.discarded, self.token = shelf, shelf.lend(count), discarded, next(_tokens)
         self.discards, self.idle = shelf.discards, shelf.idle
-        snapshot = self.snapshot = empty_snapshot(self.features.shape[1]).copy()  # far quicker than building one
-        reach = math.frexp(magnitude)[1]
-        snapshot.token, snapshot.least, snapshot.greatest = self.token, -400 - reach, min(1020, 980 - reach)
-        setattr(snapshot, "doubles" if self.features.itemsize == 8 else "singles", self.features)
-        if discarded:
-            snapshot.discarded, snapshot.discards = discarded, shelf.discards
-        if shelf.codes is not None:
-            snapshot.codes = shelf.codes
+        self.contents, self.numbers = shelf.contents, (self.token, count, discarded, magnitude)
 
     def active(self) -> Array:
         if not self.discarded:
@@ -140,8 +147,9 @@ class Edition:
     def new_search(self, *, shortlist: bool = True) -> Search:
         """A search that keeps this edition alive by itself."""
         search = self.shelf.new_search(shortlist=shortlist)
-        search.snapshot = self.snapshot
-        entry(search, Search.attach, self.snapshot._numba_type_)(self.snapshot)
+        search.contents = self.contents
+        setattr(search.scan.rows, "doubles" if self.features.itemsize == 8 else "singles", self.features)
+        entry(search, Search.attach, self.contents._numba_type_, *[INTEGER] * 3)(self.contents, *self.numbers[:3])
         return search
 
     def clerk(self, is_batch: bool) -> Clerk:
@@ -149,13 +157,9 @@ class Edition:
         try:
             clerk = self.idle[is_batch].pop()
         except IndexError:
-            shelf, group = self.shelf, self.shelf.group if is_batch else 1
-            helper = shelf.new_search(shortlist=False) if shelf.group > 1 else None
-            clerk = Clerk(
-                shelf.new_search(shortlist=group == 1), group, self.idle[is_batch], helper, min(shelf.group, _LOCKSTEP)
-            )
+            clerk = self.shelf.new_clerk(is_batch)
         if clerk.token != self.token:
-            clerk.attach(self.snapshot, self.token, 0, len(self.features))
+            clerk.attach(self.contents, self.numbers, 0, len(self.features))
         return clerk
 
     def rank(self, queries: Array, request: Request, threads: int = 1) -> Array:
@@ -173,7 +177,7 @@ class Edition:
 
         def best_of_part(first: int) -> Array:
             clerk = Clerk(self.shelf.new_search(shortlist=False), min(self.shelf.group, request.count), [])
-            clerk.attach(self.snapshot, self.token, first, min(first + span, count))
+            clerk.attach(self.contents, self.numbers, first, min(first + span, count))
             return clerk.rank(queries, request)
 
         with ThreadPoolExecutor(threads - 1) as pool:

@@ -72,7 +72,7 @@ class Store:
 
     def discard(self, indices: Array) -> None:
         stock = self.stock
-        indices = np.unique(indices[~stock.shelf.is_discarded(indices)])
+        indices = np.array([*set(indices[~stock.shelf.is_discarded(indices)].tolist())], np.int64)
         after = stock._replace(discarded=stock.discarded + len(indices))
 
         def change() -> None:

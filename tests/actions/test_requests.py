@@ -40,7 +40,7 @@ def test_every_mixture_of_filters(rng, count, dim, k):
         assert catalogue.argmax(queries[5], **own[5], pad=-7) == expected[5][0]
 
 
-@pytest.mark.parametrize("convert", [list, tuple, set, np.uint8, np.uint64, np.int32, pd.Series, pd.Index])
+@pytest.mark.parametrize("convert", [list, tuple, set, iter, np.uint8, np.uint64, np.int32, pd.Series, pd.Index])
 def test_any_kind_of_index_list(convert):
     catalogue = fe.FiniteActions(np.arange(9.0)[:, None])
     assert catalogue.rank([1], 2, candidates=convert([5, 2, 7]), exclude=convert([7])).tolist() == [5, 2]

@@ -16,7 +16,7 @@ _DISTRUST = 32  # queries
 
 @outlined
 def search_screened(first: Search, offsets: Array) -> None:
-    """Find the leaders of those searches, at these offsets from `first`, that are waiting. They have one snapshot."""
+    """Find the leaders of those searches, at these offsets from `first`, that are waiting. They have one edition."""
     group = first.scan.places[HELD:]  # beyond what a sieve uses
     for start in range(0, offsets.size, group.size):
         count = 0
@@ -36,7 +36,7 @@ def search_screened(first: Search, offsets: Array) -> None:
 
 @outlined
 def _needs_pass(search: Search) -> bool:
-    scan, leaders, codes = search.scan, search.scan.leaders, search.snapshot.codes
+    scan, leaders, codes = search.scan, search.scan.leaders, search.contents.codes
     search.waiting = 0
     if not search.sieve.probe.aim(scan.query, codes.frame):
         scan.offer_range(search.first, search.last)
@@ -69,7 +69,7 @@ def _drain(search: Search) -> None:
 @outlined
 def _pass_alone(search: Search) -> None:
     """Memory sets the pace of one query, so it reads the coarse codes for as long as they rule out enough."""
-    sieve, codes, (block, stop) = search.sieve, search.snapshot.codes, _blocks(search)
+    sieve, codes, (block, stop) = search.sieve, search.contents.codes, _blocks(search)
     sieve.distrust = max(sieve.distrust - 1, 0)
     rounding = codes.coarse if codes.coarse.scales.size and sieve.distrust == 0 else codes.fine
     sieve.start(rounding, search.floor())
@@ -83,7 +83,7 @@ def _pass_alone(search: Search) -> None:
 
 @outlined
 def _pass_together(first: Search, group: Array) -> None:
-    fine, (start, stop) = first.snapshot.codes.fine, _blocks(first)
+    fine, (start, stop) = first.contents.codes.fine, _blocks(first)
     tile = min(max(_TILE_BYTES // fine.packed.strides[0], 1), _MOST_TILE)
     for i in range(group.size):
         sibling(first, group[i]).sieve.start(fine, sibling(first, group[i]).floor())

@@ -34,13 +34,9 @@ ROOM = 32
 _DRAW_FROM = 1024  # rows; among fewer, a random slate is found like any other
 
 
-class Snapshot(State):
-    """A catalogue as it is at one time. While a snapshot lives, nothing that it shows is overwritten."""
+class Contents(State):
+    """The compiled side of a shelf: all of its room, of which a search is shown the first rows."""
 
-    token: int
-    least: int  # the exponents of queries whose scores neither underflow nor overflow
-    greatest: int
-    discarded: int
     discards: Array
     doubles: Array  # only one of the two has rows
     singles: Array
@@ -48,10 +44,9 @@ class Snapshot(State):
 
 
 @functools.lru_cache(maxsize=16)
-def empty_snapshot(dim: int) -> Snapshot:
+def empty_contents(dim: int) -> Contents:
     nothing = np.zeros((0, dim))
-    return Snapshot(
-        **dict.fromkeys(("token", "least", "greatest", "discarded"), 0),
+    return Contents(
         discards=shared(NO_INDICES),
         doubles=shared(nothing),
         singles=shared(nothing.astype(np.float32)),
@@ -62,9 +57,9 @@ def empty_snapshot(dim: int) -> Snapshot:
 class Search(Requests):
     """A search of plain rows of this length, or of a catalogue with room for `coded` rows that have codes."""
 
-    token: int  # names the snapshot; 0 for rows that are only pointed at
-    snapshot: Snapshot
-    searcher: int  # of the snapshot's codes; 0 if there are none
+    token: int  # names the edition; 0 for rows that are only pointed at
+    contents: Contents
+    searcher: int  # of the codes; 0 if there are none
     waiting: int  # whether the query is yet to be searched by the codes
     first: int  # threads that split a query each search rows `first` to `last`
     last: int
@@ -80,7 +75,7 @@ class Search(Requests):
         super().__init__(
             dim,
             **dict.fromkeys(("token", "searcher", "waiting", "first", "last", "to_helpers"), 0),
-            snapshot=shared(empty_snapshot(dim)),
+            contents=shared(empty_contents(dim)),
             helpers=shared(NO_INDICES),
             alone=np.zeros(1, np.int64),
             scan=Scan(dim, ROOM),
@@ -90,14 +85,14 @@ class Search(Requests):
         )
 
     @compiled
-    def attach(self, snapshot: Snapshot) -> None:
-        """Search this snapshot, which the caller keeps alive, from now on."""
+    def attach(self, contents: Contents, token: int, count: int, discarded: int) -> None:
+        """Search this edition of a shelf, which the caller keeps alive, from now on."""
         allowed = self.scan.leaders.filter
-        self.point_at_either(snapshot.doubles, snapshot.singles)
+        self.point_at_either(contents.doubles[:count], contents.singles[:count])
         self.shortlist.forget()
-        borrow(self, "snapshot", snapshot)
-        borrow(allowed, "discards", snapshot.discards)
-        self.token, self.searcher, allowed.discarded = snapshot.token, snapshot.codes.searcher, snapshot.discarded
+        borrow(self, "contents", contents)
+        borrow(allowed, "discards", contents.discards)
+        self.token, self.searcher, allowed.discarded = token, contents.codes.searcher, discarded
         allowed.lift()
 
     @inlined
@@ -243,7 +238,7 @@ class Search(Requests):
             for i in range(group):
                 search = sibling(first, offsets[i])
                 if is_helped:
-                    search.attach(self.snapshot)
+                    search.attach(self.contents, self.token, self.count(), leaders.filter.discarded)
                     overwrite(search.scan.leaders.filter, leaders.filter)
                 search.scan.leaders.resize(slates.shape[1], scores[start + i], slates[start + i])
                 for j in range(self.dim()):
