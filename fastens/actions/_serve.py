@@ -142,12 +142,18 @@ def serve(actions: ActionSet | Array | int, request: Request, asker: State) -> A
     return slates
 
 
-def visit(actions: ActionSet | Array | int, request: Request, asker: State) -> None:
-    """Check as `serve` does, and call `asker.visit(search, number)` for each request."""
-    clerk, features, _edition = _clerk_for(actions, request, False)
+def visit(actions: ActionSet | Array | int, request: Request, asker: State, prepare: Callable[[int], Any] = int) -> Any:
+    """Check as `serve` does, and call `asker.visit(search, number)` for each request.
+
+    Before that, `prepare` gets the number of rows that the searches will see, and its result is returned. Another
+    thread may have changed the catalogue since the caller took its length.
+    """
+    clerk, features, edition = _clerk_for(actions, request, False)
     clerk.open(request, features)
+    prepared = prepare((edition.features if features is None else features).shape[-2])
     _VISIT.of(asker)(asker, clerk.address)
     clerk.idle.append(clerk)
+    return prepared
 
 
 def choose(actions: Any, asker: State) -> int:
@@ -164,7 +170,7 @@ def choose(actions: Any, asker: State) -> int:
     return index if index >= 0 else int(serve(actions, Request(), asker)[0, 0])  # which names the fault
 
 
-def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, Array | None, object]:
+def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, Array | None, Any]:
     """The clerk, and the plain rows or the edition that must be held while it works."""
     if isinstance(actions, ActionSet):
         edition = actions._store.current()  # type: ignore[attr-defined]

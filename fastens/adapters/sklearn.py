@@ -1,6 +1,5 @@
 """A regressor for scikit-learn."""
 
-import copy
 import math
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastens._runtime import Array, check, require_extra
-from fastens.policies import EnsembleSampling, Greedy, fit_of
+from fastens.policies import EnsembleSampling, fit_of, level_prior
 
 require_extra("sklearn", "sklearn")
 
@@ -48,8 +47,6 @@ class EnsembleRegressor(RegressorMixin, BaseEstimator):
     # Rows and targets are measured from one of them, or a large offset would swallow their digits.
     _origin: float | Array = 0.0
     _target_origin = 0.0
-    # Under forgetting, `update` restores the prior a little at a time, and `merge` exactly. So rows go through this.
-    _stage: Greedy | None = None
 
     def __init__(
         self,
@@ -110,13 +107,9 @@ class EnsembleRegressor(RegressorMixin, BaseEstimator):
         noise = None if self.noise is None else check.number(self.noise, "noise")
         if fresh:
             self._start(X, y, weight)
-        rows, targets = self._shifted(X), y - self._target_origin
-        if self._stage is None:
-            self._policy.update(rows, targets, weight=weight)
-        else:
-            stage = copy.copy(self._stage)
-            stage.update(rows, targets, weight=weight)
-            self._policy.merge(stage.statistics())
+        self._policy.update(self._shifted(X), y - self._target_origin, weight=weight)
+        if self.forgetting < 1:
+            level_prior(self._policy)
         theta, tally = self._policy.theta, fit_of(self._policy).tally
         self.coef_ = theta[1:]
         self.intercept_ = float(theta[0] * self._constant + self._target_origin - (self._origin * self.coef_).sum())
@@ -133,16 +126,16 @@ class EnsembleRegressor(RegressorMixin, BaseEstimator):
         if self._constant:
             heaviest = 0 if weight is None else weight.argmax()
             precisions[0], self._origin, self._target_origin = _FLAT, X[heaviest].copy(), y[heaviest]
-        fit: dict[str, Any] = {"regularization": precisions, "forgetting": self.forgetting, "solver": "cholesky"}
         self._policy = EnsembleSampling(
             precisions.size,
             ensemble_size=self.ensemble_size,
             perturbation="gaussian",
+            regularization=precisions,
+            forgetting=self.forgetting,
             scale=1.0,
+            solver="cholesky",
             seed=check_random_state(self.random_state).randint(2**31 - 1, size=4),
-            **fit,
         )
-        self._stage = Greedy(precisions.size, **fit, seed=0) if self.forgetting < 1 else None
 
     def _new_rows(self, X: ArrayLike) -> Array:
         check_is_fitted(self)

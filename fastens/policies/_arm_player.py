@@ -156,10 +156,15 @@ class ArmPlayer(Player):
         search.begin(self._begin_round())
         x, count, scores = context.values, self.stack.count, self.stack.scores
         if search.has_candidates():
+            # With members, scoring takes no draws, and costs for each candidate about as much as for a group of arms.
+            scores_all = len(self.stack.members) > 0 and search.span() * LANES > count
+            if scores_all:
+                self._score(x, 0, count)
             for start in range(0, search.span(), CHUNK):
                 for i in range(search.gather(start, self.indices, self.places)):
                     arm = self.indices[i]
-                    self._score(x, arm, arm + 1)
+                    if not scores_all:
+                        self._score(x, arm, arm + 1)
                     search.offer(scores[arm], arm)
             return
         self._score(x, 0, count)

@@ -26,6 +26,7 @@ from fastens.fits import BLOCK, LINKS, REWARD_RANGES, Block, Statistics, totals_
 from fastens.policies._merging import merge_into, totals_from
 from fastens.policies._player import FAR_OFF, UNSAFE, Player
 from fastens.policies._server import Server
+from fastens.policies._undo import may_raise, undone_on_error
 from fastens.storage import FORMAT_VERSION, Destination, Packer, pack, unpack, upgrade, write_archive
 
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
@@ -279,10 +280,10 @@ class BasePolicy:
         chances = self._order(request, contexts, request.k * with_chances)
         return serve(actions, request, self._server), chances
 
-    def _poll(self, actions: Any, count: int, request: Request, contexts: Array) -> Array:
-        """The chance of each of `count` actions, or of each candidate."""
-        chances = self._order(request, contexts, request.width(count))
-        visit(actions, request, self._server)
+    def _poll(self, actions: Any, request: Request, contexts: Array) -> Array:
+        """The chance of each action, or of each candidate."""
+        server = self._server or self.state
+        chances = visit(actions, request, server, lambda count: self._order(request, contexts, request.width(count)))
         return chances if request.batched else chances[0]
 
     def _order(self, request: Request, contexts: Array, width: int) -> Array:
@@ -292,7 +293,12 @@ class BasePolicy:
         return chances
 
     def _bind_update(self) -> Callable[[Array, int, Any, Any], int]:
-        self._quick_update = entry(self._playing(), Player.try_update, ANY_VECTOR, INTEGER, REAL, REAL)
+        update = entry(player := self._playing(), Player.try_update, ANY_VECTOR, INTEGER, REAL, REAL)
+
+        def careful_update(x: Array, arm: int, reward: Any, weight: Any) -> int:
+            return undone_on_error(player, [arm], lambda: update(x, arm, reward, weight))
+
+        self._quick_update = careful_update if may_raise(player) else update
         return self._quick_update
 
     def _outcomes(self, sizes: Callable[[], Array], count: int, reward: Any, weight: Any) -> tuple[Array, Array]:
@@ -324,7 +330,7 @@ class BasePolicy:
             if taught is not player:
                 player.assign(taught)
 
-        self._learn_as(found, teach)
+        self._learn_as(found, (lambda: undone_on_error(player, columns[0], teach)) if may_raise(player) else teach)
         return player.alerts
 
     def _learn_as(self, found: dict[str, Any], learn: Callable[[], object]) -> None:

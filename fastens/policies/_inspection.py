@@ -14,6 +14,8 @@ from fastens.policies._policy import Policy
 from fastens.policies._scorer import ScoringPlayer
 from fastens.storage import decode_label
 
+_SMALL_MODEL = 2**16  # numbers; below this, the array that does not fit is named
+
 
 def describe(policy: Policy | PerArm) -> dict[str, Any]:
     """Its name, `dim` and options, as JSON can hold them."""
@@ -23,6 +25,10 @@ def describe(policy: Policy | PerArm) -> dict[str, Any]:
 def restore_policy(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Policy | PerArm:
     """From a file of kind "policy" or "per-arm"."""
     policy = build_policy(header["policy"], header["dim"], header["options"])
+    # A short file must not have a huge model built on the word of its header.
+    size = len(header["arms"] if header["kind"] == "per-arm" else [0]) * policy.dim * policy._cost()
+    if size > max(_SMALL_MODEL, sum(array.size for array in arrays.values())):
+        raise ValueError("its header describes a larger model than its arrays hold")
     if header["kind"] == "per-arm":
         policy = PerArm(policy, [decode_label(label) for label in header["arms"]], center=header["center"])
     return policy._load(header, arrays)
@@ -68,6 +74,13 @@ def root_of(policy: Policy) -> Array:
     """The upper triangular R with V = RᵀR."""
     with policy._lock:
         return policy._playing().learner.root()
+
+
+def level_prior(policy: Policy) -> None:
+    """Make θ̂ exactly a weighted ridge fit, where forgetting restores the prior by turns. V must be factored."""
+    with policy._lock:
+        policy._playing().learner.level_prior()
+        policy._player.version += 1
 
 
 def deviations_of(policy: Policy) -> Array:

@@ -72,7 +72,7 @@ class Labels:
     def put(self, position: int, label: Hashable) -> None:
         """Make it the last label. Doing so again changes nothing."""
         self.labels[position:], self.positions[label] = [label], position
-        self._array = self._are_positions = None
+        self._array, self._are_positions = None, self._are_positions and type(label) is int and label == position
 
     def position(self, label: Any, place: str = "") -> int:
         try:

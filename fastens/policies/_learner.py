@@ -123,6 +123,15 @@ class Learner(State):
         self._observe()
 
     @outlined
+    def level_prior(self) -> None:
+        """Give each row of the prior a share of exactly 1 in a factored V. Members keep their noise."""
+        shares = self.fit.prior.shares
+        for number in range(self.fit.dim):
+            self.fit.weigh_prior(self.seen, number, 1.0 - shares[number])
+            self._add(math.copysign(1.0, 1.0 - shares[number]))
+            shares[number] = 1.0
+
+    @outlined
     def learn_block(self, block: Block, rows: Array, rewards: Array, weights: Array) -> bool:
         """Learn from the first 16 rows together. False, with nothing changed, if they must go one by one."""
         fit, x = self.fit, block.negated[0]

@@ -47,10 +47,10 @@ class LinearBallot(Ballot):
     def open(self, player: Any, search: Search, context: Context) -> int:
         spare = self.spare
         if self.version != player.version:
-            self.version = player.version
             overwrite(spare, player.learner)
             for number in range(len(self.members)):
                 spare.exploration.member(spare.fit, number, self.members[number])
+            self.version = player.version
         random.seed(self.stream, self.key, 0, 1)
         self.radius = player.radius()
         copy(self.centre, spare.fit.theta)

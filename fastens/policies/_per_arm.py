@@ -191,7 +191,7 @@ class PerArm(BasePolicy):
         """
         with self._lock:
             contexts, request = self._request(context, 1, mask, candidates, exclude, None, None, {})
-            return self._poll(count := len(self._arms.labels), count, request, contexts)
+            return self._poll(len(self._arms.labels), request, contexts)
 
     def predict(self, context: ArrayLike) -> Floats:
         """Each arm's mean reward; a row of them for each context of a batch.

@@ -265,8 +265,7 @@ class Policy(Design):
         """
         with self._lock:
             rows, contexts, batch = self._finite(actions, context, None, {}, "probabilities")
-            count = len(rows) if isinstance(rows, FiniteActions) else rows.shape[-2]
-            return self._poll(rows, count, Request(1, mask, candidates, exclude, None, batch), contexts)
+            return self._poll(rows, Request(1, mask, candidates, exclude, None, batch), contexts)
 
     def update(
         self, x: ArrayLike, reward: ArrayLike, *, weight: ArrayLike | None = None, context: ArrayLike | None = None

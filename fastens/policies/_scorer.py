@@ -96,6 +96,7 @@ class ScoringPlayer(SharedPlayer):
     @inlined
     def _propose(self, context: Context, chooser: Any, key: int) -> None:
         self.catch_up()
+        self.bench.count = 0  # a hook that raised may have left it full
         self.learner.exploration.prepare(self.learner.fit, random.uniform(self.stream), self.stream)
         chooser.ask_scorer(self, context, key)
 

@@ -127,8 +127,8 @@ class Stack(State):
             overwrite(learner, self.blank)
             if regularization != learner.fit.prior.regularization:
                 learner.move_regularization(regularization, scratch)
-            self.count += 1
             self.start_arm(count)
+            self.count += 1  # last, as a user's hook may raise
 
     @compiled
     def remove(self, count: int, arm: int) -> None:

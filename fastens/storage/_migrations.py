@@ -28,6 +28,8 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Content
     is_per_arm, dim, options = header["kind"] == "per-arm", header["dim"], header["options"]
     model = _take(arrays, "models." if is_per_arm else "model.")
     ridge = _take(model, "ridge.")
+    if dim > ridge["theta"].shape[-1] or ridge["matrix"].size < dim**2 * max(ridge["steps"].size, 1):
+        raise ValueError("its header describes a larger model than its arrays hold")
     learner = _fit(ridge, dim, options.get("regularization", 0.2), options.get("forgetting", 1.0))
     seeds = np.random.SeedSequence(header["key"]).generate_state(4 * ridge["steps"].size, np.uint64)
     learner["stream"] = seeds.reshape(*ridge["steps"].shape, 4)

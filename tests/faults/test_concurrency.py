@@ -1,4 +1,7 @@
 import multiprocessing
+import sys
+import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
@@ -6,6 +9,7 @@ import numpy as np
 import pytest
 
 import fastens as fe
+from tests.policies.kinds import KINDS
 
 FEATURES = np.random.default_rng(0).standard_normal((5000, 6))
 
@@ -47,3 +51,62 @@ def test_threads_on_one_policy_lose_no_update():
     np.testing.assert_allclose(
         policy.theta, np.linalg.solve(2 * np.eye(6) + rows.T @ rows, rows.T @ rows[:, 0]), atol=1e-8
     )
+
+
+@pytest.mark.parametrize("kind", ["ensemble", "linucb"])
+@pytest.mark.parametrize("size", [30, 5000])
+def test_policies_see_a_catalogue_before_or_after_each_change(kind, size):
+    """Each appended row is far better than all before it, and is later made poor and then discarded."""
+    catalogue, stop = fe.FiniteActions(FEATURES[:size]), threading.Event()
+
+    def change():
+        for turn in range(300):
+            (index,) = catalogue.append(np.eye(6)[0] * 100 * (turn + 1))
+            time.sleep(1e-4)
+            if turn:
+                catalogue.replace(index - 1, FEATURES[turn])
+                catalogue.discard(index - 1)
+
+    def ask(seed):
+        policy = KINDS[kind](6, regularization=0.7, scale=0.01, seed=seed)
+        policy.update(FEATURES[:100], FEATURES[:100, 0])
+        while True:
+            least = len(catalogue) - 1
+            chances = policy.probabilities(catalogue)
+            slates, shares = policy.rank(catalogue, 2, size=2, return_probabilities=True)
+            assert (chances[-1], chances.sum(), *shares[:, 0]) == pytest.approx([1] * 4)
+            assert least <= len(chances) - 1 <= slates[0, 0] == slates[1, 0] <= policy.select(catalogue)
+            if stop.is_set():
+                return
+
+    catalogue.append(np.eye(6)[0] * 50)
+    stop.set()
+    ask(0)  # compiles
+    stop.clear()
+    with ThreadPoolExecutor(3) as pool:
+        askers = [pool.submit(ask, seed) for seed in range(3)]
+        try:
+            change()
+        finally:
+            stop.set()
+        for asker in askers:
+            asker.result()
+
+
+@pytest.mark.parametrize("kind", ["ensemble", "linucb"])
+def test_a_catalogue_may_grow_at_any_moment_of_a_request(kind):
+    policy, catalogue = KINDS[kind](6, regularization=0.7, scale=0.01, seed=0), fe.FiniteActions(FEATURES[:16])
+    policy.update(FEATURES[:100], FEATURES[:100, 0])
+    policy.probabilities(catalogue), policy.select(catalogue)
+
+    def grow(frame, event, argument):
+        if event == "call" and frame.f_globals["__name__"].startswith("fastens.policies"):
+            catalogue.append(np.outer(len(catalogue) + np.arange(20.0), np.eye(6)[0]))
+
+    sys.setprofile(grow)
+    try:
+        chances, least, chosen = policy.probabilities(catalogue), len(catalogue) - 1, policy.select(catalogue)
+    finally:
+        sys.setprofile(None)
+    assert (chances[-1], chances.sum()) == pytest.approx((1, 1))
+    assert chosen >= least

@@ -1,0 +1,58 @@
+"""An exception in a user's compiled hook loses nothing and damages nothing."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastens as fe
+from tests.faults.hooks import FUSE, POISON, TouchyPolicy
+from tests.policies.kinds import fingerprint, play
+
+ROWS = np.random.default_rng(0).standard_normal((40, 3))
+
+
+@pytest.fixture(autouse=True)
+def _reset_fuse():
+    yield
+    FUSE[0] = 0
+
+
+@pytest.mark.parametrize("options", [{"regularization": 0.7, "forgetting": 0.9}, {"regularization": "auto"}], ids=str)
+@pytest.mark.parametrize("per_arm", [False, True])
+def test_an_update_whose_hook_raises_is_taken_back(per_arm, options):
+    policy = TouchyPolicy(3, seed=0, **options)
+    policy, arm, arms = (fe.PerArm(policy, 4, center=False), [1], [[0, 2] * 20]) if per_arm else (policy, [], [])
+    play(policy, ROWS, 9)
+    twin, rewards = copy.copy(policy), np.append(ROWS[1:, 0], POISON)
+    with pytest.raises(ZeroDivisionError, match="observe"):
+        policy.update(ROWS[0], *arm, POISON)
+    with pytest.raises(ZeroDivisionError, match="observe"):
+        policy.update(pd.DataFrame(ROWS, columns=list("abc")), *arms, rewards)
+    assert_array_equal(policy.predict(pd.DataFrame(ROWS, columns=list("xyz"))), twin.predict(ROWS))
+    assert play(policy, ROWS, 30) == play(twin, ROWS, 30)
+    assert_array_equal(policy.width(ROWS), twin.width(ROWS))
+
+
+def test_a_choice_whose_hook_raises_leaves_no_action_behind():
+    policy = TouchyPolicy(3, regularization=0.7, scale=1.0, seed=0)
+    FUSE[0] = 0
+    policy.select(ROWS)
+    FUSE[0] = 1
+    for _ in range(3):
+        with pytest.raises(ZeroDivisionError, match="bonus"):
+            policy.select(100 * ROWS)
+    FUSE[0] = 0
+    assert policy.select(ROWS[:5]) == np.square(ROWS[:5]).sum(axis=1).argmax()
+
+
+def test_an_arm_whose_hook_raises_is_not_added():
+    policy = fe.PerArm(TouchyPolicy(3, regularization=0.7, seed=0), 2, center=False)
+    fingerprint(policy)
+    FUSE[0] = 1
+    with pytest.raises(ZeroDivisionError, match="start"):
+        policy.add_arm("late")
+    FUSE[0] = 0
+    assert set(policy.select(ROWS)) == set(copy.copy(policy).arms) == {0, 1}
