@@ -47,7 +47,8 @@ class Machine(RuleBasedStateMachine):
         self.kind = kind
 
     def new_policy(self):
-        return KINDS[self.kind](DIM, regularization=RIDGE, scale=SCALE, epsilon=self.epsilon, seed=self.rng)
+        scale = {} if self.kind == "greedy" else {"scale": SCALE}
+        return KINDS[self.kind](DIM, regularization=RIDGE, epsilon=self.epsilon, seed=self.rng, **scale)
 
     def new_rows(self, count, weighted):
         weights = self.rng.choice([0, 0.5, 3], count) if weighted else np.ones(count)
@@ -55,7 +56,7 @@ class Machine(RuleBasedStateMachine):
 
     def took_place(self, moment, call, count):
         before = self.policy.steps
-        is_cut = 0 < moment <= run_until(moment, call)
+        is_cut = run_until(moment, call) >= moment > 0
         assert self.policy.steps - before in ((0, count) if is_cut else (count,))
         return self.policy.steps > before
 
