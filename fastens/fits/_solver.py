@@ -82,6 +82,10 @@ class Solver(State):
         require(self.pivots > 0, "pivots")
         require(np.minimum(self.growth, self.trace) > 0, "growth or trace")
         require((np.diagonal(self.matrix, axis1=-2, axis2=-1) > 0).all(axis=-1) | (self.unsafe == 1), "matrix")
+        try:
+            np.linalg.cholesky(self.matrix[np.equal(self.factored + self.unsafe, 0)])
+        except np.linalg.LinAlgError:
+            raise ValueError("matrix is not positive definite") from None
 
     @compiled
     def is_safe(self, squares: float, rows: float, widening: float) -> bool:

@@ -276,9 +276,13 @@ class BasePolicy:
     def _serve(self, actions: Any, request: Request, contexts: Array, with_chances: bool) -> tuple[Array, Array]:
         """The slates, and a chance for each slot if that is wanted."""
         if contexts is NO_ROWS and not with_chances:
-            return serve(actions, request, self._playing()), _NO_CHANCES
-        chances = self._order(request, contexts, request.k * with_chances)
-        return serve(actions, request, self._server), chances
+            chances, slates = _NO_CHANCES, serve(actions, request, self._playing())
+        else:
+            chances = self._order(request, contexts, request.k * with_chances)
+            slates = serve(actions, request, self._server)
+        if request.pad is None and (slates.item(-1) if len(slates) == 1 else slates.min(initial=0)) < 0:
+            raise ValueError("too few actions have a score that is a number: the fit or its exploration has overflowed")
+        return slates, chances
 
     def _poll(self, actions: Any, request: Request, contexts: Array) -> Array:
         """The chance of each action, or of each candidate."""

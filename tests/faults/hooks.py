@@ -10,7 +10,7 @@ POISON = 13.0
 class Touchy(Scorer):
     @compiled
     def start(self, fit, stream):
-        if self.fuse[0]:
+        if self.fuse[0] > 0:
             raise ZeroDivisionError("start")
 
     @compiled
@@ -21,9 +21,9 @@ class Touchy(Scorer):
 
     @compiled
     def bonus(self, fit, x):
-        if self.fuse[0]:
+        if self.fuse[0] > 0:
             raise ZeroDivisionError("bonus")
-        return fit.variance(x) / (1 + self.rows)
+        return np.nan if self.fuse[0] else fit.variance(x) / (1 + self.rows)
 
 
 FUSE = np.zeros(1, np.int64)

@@ -48,6 +48,13 @@ def test_a_choice_whose_hook_raises_leaves_no_action_behind():
     assert policy.select(ROWS[:5]) == np.square(ROWS[:5]).sum(axis=1).argmax()
 
 
+def test_scores_that_are_not_numbers_give_no_index():
+    policy = TouchyPolicy(3, regularization=0.7, seed=0)
+    FUSE[0] = -1
+    with pytest.raises(ValueError, match="score that is a number"):
+        policy.rank(ROWS, 2)
+
+
 def test_an_arm_whose_hook_raises_is_not_added():
     policy = fe.PerArm(TouchyPolicy(3, regularization=0.7, seed=0), 2, center=False)
     fingerprint(policy)

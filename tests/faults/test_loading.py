@@ -180,8 +180,9 @@ def try_damaged(rng, header, arrays):
         tracemalloc.stop()
         assert peak < MOST_BYTES
         assert error is None or str(error).startswith("cannot load")
-        for loaded in opened:
-            use(loaded)
+        for loaded in opened:  # any finite fit opens, and some are too large to score with
+            error = refusal(use, loaded)
+            assert error is None or "has overflowed" in str(error)
     except BaseException as failure:
         failure.add_note(f"after the edits {edits}")
         raise
