@@ -114,7 +114,7 @@ def idle_search(catalogue):
     return clerk.desk.search
 
 
-def rows_charged(catalogue, k):
+def rows_charged(catalogue):
     """The rows that the shortlist counts as read; a query that it cannot settle adds the whole catalogue."""
     return idle_search(catalogue).shortlist.spent
 
@@ -125,9 +125,9 @@ def play_clustered(rng, features, *, k, share, spread, rounds=60):
     for centre in on_sphere(rng, 2, dim):
         for _ in range(rounds):
             query = centre + spread * 10 ** rng.uniform(-1, 0.5) * on_sphere(rng, dim)
-            mask, before = mask_for(rng, len(features), share, k), rows_charged(catalogue, k)
+            mask, before = mask_for(rng, len(features), share, k), rows_charged(catalogue)
             assert catalogue.rank(query, k, mask=mask).tolist() == scan(features, query, k, mask)
-            settled += 0 < rows_charged(catalogue, k) - before < len(features) // 4
+            settled += 0 < rows_charged(catalogue) - before < len(features) // 4
     return settled
 
 
@@ -154,6 +154,18 @@ def test_the_shortlist_never_changes_a_result(kind, seed):
     features = FEATURES[kind](rng, rng.integers(4096, 4200), rng.choice([1, 2, 3, 5]))
     share, spread = rng.choice([None, None, 0.01, 0.5]), rng.choice([0, 1e-9, 0.03, 0.3])
     play_clustered(rng, features, k=rng.choice([1, 1, 3]), share=share, spread=spread, rounds=40)
+
+
+def test_the_shortlist_is_read_far_enough(rng):
+    """On a circle the proof is tight: the winner lies just as far from the anchor as the query does."""
+    angles = np.linspace(0, 2 * np.pi, 60_000, endpoint=False)
+    features = np.column_stack([np.cos(angles), np.sin(angles)])
+    catalogue, settled = fe.FiniteActions(features), 0
+    for angle in [*[0.0] * 70, *rng.uniform(-0.15, 0.15, 200)]:
+        query, before = np.array([np.cos(angle), np.sin(angle)]), rows_charged(catalogue)
+        assert catalogue.rank(query, 2)[0] == fe.kernels.argmax(features, query)
+        settled += 0 < rows_charged(catalogue) - before < len(features) // 4
+    assert settled > 100
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +227,7 @@ def test_the_winner_survives_a_floor_at_its_own_score(rng, kind, dim):
     features = np.vstack([half, -half]) + (2.0**50 if kind == "a large offset" else 0.0)
     catalogue = fe.FiniteActions(features)
     for query in on_sphere(rng, 300, dim):
-        assert catalogue.argmax(query) == catalogue.argmax(query) == fe.kernels.argmax(features, query)
+        assert catalogue.rank(query, 1) == catalogue.rank(query, 1) == fe.kernels.argmax(features, query)
 
 
 @pytest.mark.parametrize("count", [5000, 2**17])
@@ -224,7 +236,7 @@ def test_a_winner_whose_rounding_all_points_one_way(rng, count, rounded):
     """Cauchy–Schwarz is tight when every code, or every weight, is rounded down by nearly half a step."""
     signs = rng.choice([-1.0, 1.0], (count // 2, 16))
     catalogue, step = fe.FiniteActions(np.vstack([signs, -signs])), 1 if count == 5000 else 17
-    catalogue.append(np.zeros((2, 16)))  # standardised already, so rows are coded as they are given
+    catalogue.append([signs[0], -signs[0]])  # standardised already, so rows are coded as they are given
     row, query = np.full(16, 126.0), np.ones(16)
     if rounded == "row":
         row[1:] = (126 // step - 1.51) * step
@@ -232,7 +244,7 @@ def test_a_winner_whose_rounding_all_points_one_way(rng, count, rounded):
         query[1:] = 0.49 / 127
     row[0] = 126.99  # just under a scale of 1
     catalogue.replace(count, row)
-    assert catalogue.argmax(query) == catalogue.argmax(query) == count
+    assert catalogue.rank(query, 1) == catalogue.rank(query, 1) == count
 
 
 def test_rows_of_a_small_catalogue_that_float32_confuses(rng):
