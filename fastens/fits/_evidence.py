@@ -18,6 +18,9 @@ from fastens.kernels.products import clear, combine, copy, dot, largest_magnitud
 # Candidates are λ = 0.2 · mean ‖x‖² · e^q.
 _LOWEST_Q, _Q_STEP, _CANDIDATES = -20.0, 0.5, 52
 _PENALTY_ABOVE, _PENALTY_BELOW = 1.0, 0.3  # times q² and |q|, against −2 log likelihood
+# Below the default λ goes further than the evidence, by this power and to this share: a prior that the first few
+# actions make too narrow would keep the others from being tried.
+_CAUTION, _MOST_CAUTION = 0.3, 0.5
 _LARGEST_FALL = 1e-6  # in one move; lowering λ cancels as many digits
 _LEAST_SQUARES = 1e-13  # as a share of the present sum, from which they are found by subtraction
 
@@ -113,5 +116,6 @@ class Evidence(State):
                 misfit = mass * math.log(max(1.0 + misfit / objective, _LEAST_SQUARES)) if objective > 0.0 else 0.0
             cost = misfit + self.log_dets[k] + (_PENALTY_ABOVE * q * q if q > 0.0 else -_PENALTY_BELOW * q)
             if cost < least:
-                best, least = self.regularization * (1.0 + self.shifts[k]), cost
-        return best
+                caution = max(math.exp(_CAUTION * min(q, 0.0)), _MOST_CAUTION)
+                best, least = caution * self.regularization * (1.0 + self.shifts[k]), cost
+        return max(best, LEAST_REGULARIZATION)

@@ -20,7 +20,9 @@ class Totals(NamedTuple):
     steps: Array
     masses: Array  # the number of rows of positive weight, less what is forgotten
     priors: Array  # the size of the prior beside which the data was held, which limits how finely it is known
-    pool: Array  # over all arms: the steps, Σ weights, Σ weighted rewards, Σ e² and Σ e⁴ / Σ e²
+    # Over all arms: the steps, Σ weights, Σ weighted rewards, Σ e², Σ e⁴ / Σ e², whether rewards have taken more than
+    # two values, and the lowest and highest. Subtraction cannot take the last three back.
+    pool: Array
     forgetting: float
     arms: tuple[Hashable, ...] | None
     columns: check.Names
@@ -176,10 +178,12 @@ def _combine(later: Totals, sign: int, earlier: Totals, steps: Array, pooled_ste
     """later ± earlier, of which as much is forgotten as these steps would make it."""
     factors, factor = sign * later.forgetting**steps, sign * later.forgetting**pooled_steps
     add_grams(grams := later.grams.copy(), factors, earlier.grams)
-    pool = later.pool + np.array([sign, factor, factor, factor, 0]) * earlier.pool
+    pool = later.pool + np.array([sign, factor, factor, factor, 0, 0, 0, 0]) * earlier.pool
     pool[[1, 3]] = np.maximum(pool[[1, 3]], 0)
     shares = np.array([later.pool[3], factor * earlier.pool[3]]) / (pool[3] or np.inf)
     pool[4] = np.clip(shares @ [later.pool[4], earlier.pool[4]], 0, pool[3])
+    ends = {end for part in (later.pool, earlier.pool) if part[1] > 0 for end in part[6:]} or {0.0}
+    pool[5:] = later.pool[5] or earlier.pool[5] or len(ends) > 2, min(ends), max(ends)
     return later._replace(
         grams=grams,
         steps=later.steps + sign * earlier.steps,
@@ -195,10 +199,12 @@ def statistics_from_contents(
     arms, columns = header["arms"], header["columns"]
     arms = None if arms is None else tuple(map(decode_label, arms) if is_json else arms)
     count, size = 1 if arms is None else len(set(arms)), check.integer(arrays["grams"].shape[1], "the size", low=3)
-    shapes = {"grams": (count, size, size, 2), "steps": (count,), "masses": (count,), "priors": (count,), "pool": (5,)}
+    shapes = {"grams": (count, size, size, 2), "steps": (count,), "masses": (count,), "priors": (count,), "pool": (8,)}
     parts = {name: check.floats(arrays[name], name, shape, limit=1e300).copy() for name, shape in shapes.items()}
     if min(parts["masses"].min(), parts["priors"].min(), *parts["pool"][[0, 1, 3, 4]]) < 0:
         raise ValueError("a count or a sum of squares is negative")
+    if parts["pool"][6] > parts["pool"][7]:
+        raise ValueError("the lowest reward is above the highest")
     if (
         not 0 <= parts["steps"].min() <= max(parts["steps"].sum(), parts["pool"][0]) < 2**53
         or len(arms or [0]) != count

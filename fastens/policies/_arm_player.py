@@ -12,10 +12,10 @@ from fastens.fits import mean_and_slope
 from fastens.kernels import random, simd
 from fastens.kernels.forms import PANEL
 from fastens.kernels.products import copy_row, dot, row_dot, score_rows
+from fastens.policies._arm_scale import ArmScale
 from fastens.policies._ballot import Ballot
 from fastens.policies._learner import Learner
 from fastens.policies._player import Player
-from fastens.policies._scale import Scale
 from fastens.policies._stack import LANES, Stack
 from fastens.policies._tuner import Tuner
 
@@ -25,13 +25,14 @@ class ArmPlayer(Player):
 
     saved: ClassVar = dict.fromkeys(("stream", "tuner", "stack"), ())
 
+    scale: ArmScale
     stack: Stack
     luck: float
     deviation: Array
     indices: Array
     places: Array
 
-    def __init__(self, stack: Stack, scale: Scale, tuner: Tuner, epsilon: float) -> None:
+    def __init__(self, stack: Stack, scale: ArmScale, tuner: Tuner, epsilon: float) -> None:
         fit, lists = stack.blank.fit, dict.fromkeys(("indices", "places"), np.zeros(CHUNK, np.int64))
         super().__init__(fit, scale, tuner, epsilon, stack=shared(stack), luck=0.0, deviation=0 * fit.theta, **lists)
 
@@ -124,9 +125,9 @@ class ArmPlayer(Player):
             learner = stack.at(arm)
             scores[arm] = learner.exploration._arm_bonus(learner.fit, x, self.luck, self.stream, self.deviation)
         for arm in range(first, stop, LANES):
-            scales = simd.multiply(sign, simd.load(zero, stack.scales, arm))
-            bonuses, means = simd.load(zero, scores, arm), simd.load(zero, stack.means, arm)
-            simd.store(scores, arm, simd.multiply_add(scales, bonuses, means))
+            means, bonuses = simd.load(zero, stack.means, arm), simd.multiply(sign, simd.load(zero, scores, arm))
+            spreads, variances = simd.load(zero, stack.spreads, arm), simd.load(zero, stack.variances, arm)
+            simd.store(scores, arm, self.scale.scores(means, spreads, variances, bonuses))
 
     @compiled
     def choose(self, x: Array) -> int:
@@ -189,6 +190,15 @@ class ArmPlayer(Player):
 
 
 class ArmBallot(Ballot):
+    scores: Array  # for each sign, as the automatic scale treats the two differently
+
+    def __init__(self, learner: Learner) -> None:
+        super().__init__(learner, scores=np.zeros((2, CHUNK, PANEL)))
+
+    @inlined
+    def _scores(self, place: int, sign: int) -> Any:
+        return simd.load(simd.splat(0.0, PANEL), self.scores, (sign, place, 0))
+
     @inlined
     def open(self, player: ArmPlayer, search: Search, context: Context) -> int:
         player.scale.begin_round(player.stack)
@@ -201,11 +211,9 @@ class ArmBallot(Ballot):
         self, player: ArmPlayer, search: Search, context: Context, count: int, voters: int, is_repeat: bool
     ) -> None:
         stack, x, spare, first = player.stack, context.values, self.spare, self.panel_number * PANEL
-        for i in range(0 if is_repeat else count):
-            arm = self.indices[i]
-            if search.has_candidates():
-                stack.assess(x, arm & -LANES, arm + 1, player.scale)
-            self.means[i], self.scales[i] = stack.means[arm], stack.scales[arm]
+        for i in range(count if search.has_candidates() and not is_repeat else 0):
+            group = self.indices[i] & -LANES
+            stack.assess(x, group, min(group + LANES, stack.count), player.scale)
         for lane in range(voters if len(stack.members) else 0):
             stack.refresh_member(first + lane)
             for i in range(count):
@@ -216,3 +224,11 @@ class ArmBallot(Ballot):
             for lane in range(voters):
                 luck = (random.mix(self.key, first + lane) & (2**53 - 1)) * 2.0**-53
                 self.bonuses[i, lane] = spare.exploration._arm_bonus(spare.fit, x, luck, self.stream, player.deviation)
+        for i in range(count):
+            arm = self.indices[i]
+            means, spreads = simd.splat(stack.means[arm], LANES), simd.splat(stack.spreads[arm], LANES)
+            variances = simd.splat(stack.variances[arm], LANES)
+            for sign in range(self.signs):
+                for lane in range(0, PANEL, LANES):
+                    bonuses = simd.multiply(1.0 - 2.0 * sign, simd.load(means, self.bonuses, (i, lane)))
+                    simd.store(self.scores, (sign, i, lane), player.scale.scores(means, spreads, variances, bonuses))

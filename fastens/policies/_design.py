@@ -8,6 +8,7 @@ import numpy as np
 from fastens._runtime import Seed, check
 from fastens.fits import (
     DEFAULT_REGULARIZATION,
+    IDENTITY,
     SOLVERS,
     Fit,
     Prior,
@@ -22,7 +23,7 @@ from fastens.policies._learner import Learner
 from fastens.policies._model import Model, ModelExploration
 from fastens.policies._optimist import Optimist, OptimistPlayer
 from fastens.policies._options import LATER_OPTIONS, POLICIES, checked_later_option, encode_option, parameters_of
-from fastens.policies._scale import Scale, ScaleLike, checked_scale
+from fastens.policies._scale import TUNED_SHARE, Scale, ScaleLike, checked_scale
 from fastens.policies._scorer import Scorer, ScoringPlayer
 from fastens.policies._server import SharedServer
 from fastens.policies._shared import SharedPlayer
@@ -137,9 +138,10 @@ class Design(BasePolicy):
             fit = self._new_fit(per_arm=per_arm, draws=True)
         return Learner(fit, exploration, per_arm=per_arm)
 
-    def _player_parts(self, learner: Learner) -> tuple[Scale, Tuner, float]:
-        scale = Scale(self._option("scale"), self._scale_multiplier())
-        return scale, Tuner(learner.fit, self._option("regularization")), self._option("epsilon")
+    def _player_parts(self, learner: Learner, kind: type[Scale] = Scale) -> tuple[Any, Tuner, float]:
+        tuner = Tuner(learner.fit, self._option("regularization"))
+        share = TUNED_SHARE if tuner.is_automatic and kind is Scale and learner.fit.link == IDENTITY else 1.0
+        return kind(self._option("scale"), share * self._scale_multiplier()), tuner, self._option("epsilon")
 
     def _build_player(self) -> SharedPlayer:
         exploration = (learner := self._new_learner()).exploration

@@ -26,10 +26,11 @@ def learners_of(player: Any) -> list[Learner]:
 
 
 def totals_from(player: Any, arms: tuple[Hashable, ...] | None, columns: check.Names) -> Totals:
-    learners, origin, pool = learners_of(player), 0.0, np.zeros(5)
+    learners, origin, pool = learners_of(player), 0.0, np.zeros(8)
     if isinstance(player, ArmPlayer):
         stack, origin = player.stack, player.stack.origin
-        pool[:] = stack.steps, stack.weight, stack.total + origin * stack.weight, stack.squares, stack.typical_square
+        pool[:3] = stack.steps, stack.weight, stack.total + origin * stack.weight
+        pool[3:] = stack.squares, stack.typical_square, stack.has_between, stack.lowest, stack.highest
     fits = [learner.fit for learner in learners]
     size = fits[0].dim + 2
     check.require_memory(32 * len(fits) * size**2, "the statistics")
@@ -80,9 +81,11 @@ def merge_into(player: Any, totals: Totals, positions: Sequence[int]) -> None:
 
 def _merge_pool(stack: Any, totals: Totals) -> float:
     """Returns the origin of rewards."""
-    steps, weight, total, squares, typical_square = totals.pool.tolist()
+    steps, weight, total, squares, typical_square, has_between, lowest, highest = totals.pool.tolist()
     if stack.centred and stack.weight == 0 and weight > 0:
         stack.origin = total / weight
+    if weight > 0:
+        stack.pool_range(lowest, highest, int(has_between > 0))
     stack.steps += int(steps)
     stack.pool(totals.forgetting**steps, weight, total - stack.origin * weight)
     stack.pool_errors(totals.forgetting**steps, squares, typical_square)

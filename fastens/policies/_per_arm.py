@@ -12,6 +12,7 @@ from fastens._runtime.check import plain_vector
 from fastens.actions import Request
 from fastens.kernels.simd import padded
 from fastens.policies._arm_player import ArmPlayer
+from fastens.policies._arm_scale import ArmScale
 from fastens.policies._base import NUMBERS, BasePolicy, magnitudes
 from fastens.policies._labels import Labels, count_arms, plain_labels, refuse_table, require_few_arms
 from fastens.policies._policy import Floats, Policy
@@ -335,7 +336,9 @@ class PerArm(BasePolicy):
 
     def _new_player(self) -> ArmPlayer:
         blank, count = self._policy._new_learner(per_arm=True), len(self._arms.labels)
-        return ArmPlayer(Stack(blank, count, room=count, centred=self._center), *self._policy._player_parts(blank))
+        return ArmPlayer(
+            Stack(blank, count, room=count, centred=self._center), *self._policy._player_parts(blank, ArmScale)
+        )
 
     def _new_server(self, player: Any) -> ArmServer:
         return ArmServer(player, self.dim, padded(self.dim))

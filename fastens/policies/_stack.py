@@ -19,16 +19,18 @@ from fastens._runtime import (
     sibling,
     stack,
 )
+from fastens.fits import IDENTITY
 from fastens.kernels import random, simd
 from fastens.kernels.products import copy, score_rows
+from fastens.policies._arm_scale import ArmScale
 from fastens.policies._learner import Learner
-from fastens.policies._scale import Scale
 
 LANES = 8
 """Arms are assessed in aligned groups of this many."""
 _OBJECTIVE, _PRODUCTS, _BASELINE_SQUARES, _MASS, _LOG_MASS, _INFORMATION = range(6)
 _GROUP = 64  # arms that share one note of their last change
-_COUNTS, _SUMS = ("key", "born", "steps"), ("origin", "total", "weight", "squares", "typical_square")
+_COUNTS = ("key", "born", "steps", "has_between")
+_SUMS = ("origin", "total", "weight", "squares", "typical_square", "lowest", "highest")
 
 
 def arm_bytes(learner: Learner) -> int:
@@ -51,9 +53,12 @@ class Stack(State):
     steps: int
     origin: float
     total: float  # of weighted rewards, less the origin
-    weight: float
+    weight: float  # of all rows; under a link, each times its slope
     squares: float  # of the errors of all rows, each under the centre of its time
     typical_square: float  # Σ e⁴ / Σ e² over those errors, which is large where rewards are rare
+    lowest: float  # reward
+    highest: float
+    has_between: int  # whether rewards have taken more than those two values
     # The rest follows from the learners.
     thetas: Array
     baselines: Array
@@ -65,14 +70,15 @@ class Stack(State):
     group_changed_at: Array
     read_at: Array
     means: Array
-    scales: Array
+    spreads: Array
+    variances: Array
     scores: Array
 
     def __init__(self, blank: Learner, count: int, *, room: int, centred: bool) -> None:
         size, members, lanes = blank.fit.theta.size, blank.exploration.members, simd.padded(room, 2 * LANES)
         tables = {
             **{name: aligned_zeros((lanes, size)) for name in ("thetas", "baselines")},
-            **{name: aligned_zeros((lanes,)) for name in ("means", "scales", "scores")},
+            **{name: aligned_zeros((lanes,)) for name in ("means", "spreads", "variances", "scores")},
             "tallies": aligned_zeros((6, lanes)),
             "tree": np.zeros((2 << (room - 1).bit_length(), 4)),
             "members": aligned_zeros((members, room, size)),
@@ -92,6 +98,7 @@ class Stack(State):
 
     def check(self) -> None:
         require(0 <= self.steps < 2**62 and min(self.weight, self.squares) >= 0, "steps, weight or squares")
+        require(self.lowest <= self.highest and self.has_between in (0, 1), "the range of rewards")
 
     def with_room(self, room: int) -> "Stack":
         twin = Stack(self.blank, self.count, room=room, centred=bool(self.centred))
@@ -108,6 +115,7 @@ class Stack(State):
         self.key, self.born, self.steps = other.key, other.born, other.steps
         self.origin, self.total, self.weight = other.origin, other.total, other.weight
         self.squares, self.typical_square = other.squares, other.typical_square
+        self.lowest, self.highest, self.has_between = other.lowest, other.highest, other.has_between
         for arm in range(self.count):
             overwrite(self.at(arm), other.at(arm))
         self.refresh_all()
@@ -154,7 +162,7 @@ class Stack(State):
         objective, mass = fit.tally.objective(), fit.tally.mass
         tallies[_OBJECTIVE, arm], tallies[_PRODUCTS, arm] = objective, baseline.products
         tallies[_BASELINE_SQUARES, arm], tallies[_MASS, arm] = baseline.squares, mass
-        tallies[_LOG_MASS, arm], tallies[_INFORMATION, arm] = math.log(mass + 1.0), fit.solver.information()
+        tallies[_LOG_MASS, arm], tallies[_INFORMATION, arm] = math.log2(mass + 1.0), fit.solver.information()
         self._set_leaf(arm, simd.pack(objective, baseline.products, baseline.squares, mass))
         self.clock += 1
         self.changed_at[arm] = self.group_changed_at[arm // _GROUP] = self.clock
@@ -178,6 +186,11 @@ class Stack(State):
         return self.tree[1, _MASS]
 
     @inlined
+    def mean_weight(self) -> float:
+        """Of a row. Under forgetting, `weight` stands for at most 1/(1 − γ) rows."""
+        return self.weight * max(1.0 / self.pooled_mass(), 1.0 - self.blank.fit.forgetting)
+
+    @inlined
     def pooled_squares(self) -> float:
         centre, sums = self.centre(), self.tree[1]
         return max(sums[_OBJECTIVE] - centre * (2.0 * sums[_PRODUCTS] - centre * sums[_BASELINE_SQUARES]), 0.0)
@@ -188,9 +201,13 @@ class Stack(State):
         forgetting = learner.fit.forgetting
         if self.centred and self.weight == 0.0 and weight > 0.0:
             self.origin = reward
-        self.pool(forgetting, weight, weight * (reward - self.origin))
+        if weight > 0.0:
+            self.pool_range(reward, reward, 0)
         self.steps += 1
         learner.learn(x, reward - self.origin, weight)
+        if learner.fit.link != IDENTITY:
+            weight = max(learner.seen.constant * learner.seen.constant, min(weight, 1e-300))
+        self.pool(forgetting, weight, weight * (reward - self.origin))
         error = learner.error - self.centre() * learner.baseline_error
         self.pool_errors(forgetting, error * error, error * error)
         self.refresh(arm)
@@ -202,29 +219,41 @@ class Stack(State):
         self.weight = max(discount * self.weight + weight, min(self.weight, 1e-300))
 
     @inlined
+    def pool_range(self, lowest: float, highest: float, has_between: int) -> None:
+        """Before `pool`, for rows that have weight."""
+        if self.weight == 0.0:
+            self.lowest, self.highest = lowest, highest
+        low, high = min(self.lowest, lowest), max(self.highest, highest)
+        for reward in (self.lowest, self.highest, lowest, highest):
+            has_between |= (low < reward) & (reward < high)
+        self.lowest, self.highest, self.has_between = low, high, self.has_between | has_between
+
+    @inlined
     def pool_errors(self, discount: float, squares: float, typical_square: float) -> None:
         self.squares = discount * self.squares + squares
         if squares > 0.0:
             self.typical_square += (typical_square - self.typical_square) * (squares / self.squares)
 
     @compiled
-    def assess(self, x: Array, start: int, stop: int, scale: Scale) -> None:
-        """The `means`, less the origin and the centre, and the `scales` of arms from an aligned `start` on."""
+    def assess(self, x: Array, start: int, stop: int, scale: ArmScale) -> None:
+        """The `means`, less the origin and the centre, and `spreads` and `variances`, from an aligned `start` on."""
         centre, tallies, zero = self.centre(), self.tallies, simd.splat(0.0, LANES)
         score_rows(self.thetas, start, stop, x, self.means[start:])
         if centre != 0.0:
-            score_rows(self.baselines, start, stop, x, self.scales[start:])
+            score_rows(self.baselines, start, stop, x, self.spreads[start:])
         for arm in range(start, stop, LANES):
             means = simd.load(zero, self.means, arm)
             if centre != 0.0:
-                means = simd.multiply_add(-centre, simd.load(zero, self.scales, arm), means)
+                means = simd.multiply_add(-centre, simd.load(zero, self.spreads, arm), means)
                 simd.store(self.means, arm, means)
+            log_masses = simd.load(zero, tallies, (_LOG_MASS, arm))
+            simd.store(self.spreads, arm, scale.spreads(log_masses, simd.load(zero, tallies, (_INFORMATION, arm))))
+            if not scale.needs_variances():
+                continue
             products = simd.multiply(-2.0, simd.load(zero, tallies, (_PRODUCTS, arm)))
             squares = simd.multiply_add(centre, simd.load(zero, tallies, (_BASELINE_SQUARES, arm)), products)
             squares = simd.maximum(simd.multiply_add(centre, squares, simd.load(zero, tallies, (_OBJECTIVE, arm))), 0.0)
-            masses, log_masses = simd.load(zero, tallies, (_MASS, arm)), simd.load(zero, tallies, (_LOG_MASS, arm))
-            informations = simd.load(zero, tallies, (_INFORMATION, arm))
-            simd.store(self.scales, arm, scale.of_arms(means, squares, masses, log_masses, informations))
+            simd.store(self.variances, arm, scale.variances(squares, simd.load(zero, tallies, (_MASS, arm))))
 
     @compiled
     def refresh_member(self, number: int) -> None:

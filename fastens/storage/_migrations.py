@@ -47,6 +47,7 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Content
         return header, arrays | player | _named("learner.", learner)
     squares, rows = ridge["squares"].sum(), max(ridge["mass"].sum(), 1.0)
     pool = {"weight": arrays.pop("mass"), "squares": np.array(squares), "typical_square": np.array(3 * squares / rows)}
+    pool |= {"lowest": np.zeros(()), "highest": np.zeros(()), "has_between": np.array(int(pool["weight"] > 0))}
     return header, player | _named("stack.", arrays | pool | _named("learners.", learner))
 
 
