@@ -13,7 +13,7 @@ _PLAIN, _LINKED, _TWO_VALUED, _NOISY = range(4)
 # c = spread + slope · doublings of neglect. Both move from their first value to their second as the policy matures.
 _SPREADS, _SLOPES = (0.04, 0.85), (0.12, 0.01)
 _YOUTH, _DOUBLINGS_TO_MATURE = 4.0, 8.0  # of the rows for each arm and feature
-_BORROWED_ROWS = 16.0  # at the noise of all arms
+_BORROWED_ROWS, _DEFICIT_ROWS = 16.0, 4.0
 _UNSEEN_ERRORS = 0.5  # of the typical size, which rows like this context may not yet have shown
 _OVERSHOOT = 0.06  # lets a draw pass the two values seen, as an untried arm may pay a third
 _LARGEST_DRAW = 1e40  # whose square, times any reward, is finite
@@ -81,8 +81,13 @@ class ArmScale(Scale):
         return self.rule == _NOISY
 
     @inlined
-    def variances(self, squares: Any, masses: Any) -> Any:
-        """Each arm's σ̂². It starts from that of all arms, so that one which has never paid is not taken to be exact."""
+    def variances(self, means: Any, squares: Any, masses: Any) -> Any:
+        """Each arm's σ̂². It starts from that of all arms, so that one which has never paid is not taken to be exact.
+
+        Its deficit from the mean reward counts as noise too, because an arm that was dropped may have been unlucky.
+        """
+        deficits = simd.minimum(means, 0.0)
+        squares = simd.multiply_add(simd.multiply(_DEFICIT_ROWS, deficits), deficits, squares)
         return simd.divide(simd.add(squares, self.borrowed_squares), simd.add(masses, _BORROWED_ROWS))
 
     @inlined

@@ -253,7 +253,7 @@ class Stack(State):
             products = simd.multiply(-2.0, simd.load(zero, tallies, (_PRODUCTS, arm)))
             squares = simd.multiply_add(centre, simd.load(zero, tallies, (_BASELINE_SQUARES, arm)), products)
             squares = simd.maximum(simd.multiply_add(centre, squares, simd.load(zero, tallies, (_OBJECTIVE, arm))), 0.0)
-            simd.store(self.variances, arm, scale.variances(squares, simd.load(zero, tallies, (_MASS, arm))))
+            simd.store(self.variances, arm, scale.variances(means, squares, simd.load(zero, tallies, (_MASS, arm))))
 
     @compiled
     def refresh_member(self, number: int) -> None:
