@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from fastens import kernels
-from fastens.kernels import _random
+from fastens.kernels import random
 from tests.reference.laws import LEVEL, assert_frequencies, assert_law, assert_white
 from tests.reference.streams import bounded_targets, sfc64
 
@@ -36,9 +36,9 @@ def test_a_wide_stream_is_four_of_numpys_and_has_its_law(rng, law):
     wide, out = rng.integers(2**64, size=(4, 4), dtype=np.uint64), np.zeros((20_000, 8))
     expected = bounded_targets(wide, law, len(out))
     for part in (out[:7], out[7:]):
-        _random.fill_bounded(wide, _random.LAWS.index(law), part, len(part))
+        random.fill_bounded(wide, 0, random.LAWS.index(law), part, len(part))
     assert_array_equal(out, expected)
-    assert_white(out / np.sqrt(_random.LAW_VARIANCES[_random.LAWS.index(law)]))
+    assert_white(out / np.sqrt(random.LAW_VARIANCES[random.LAWS.index(law)]))
     if law == "uniform":
         assert_law(out, stats.uniform(-1, 2))
     else:
@@ -66,14 +66,14 @@ def test_neighbouring_seeds_and_indices_give_unrelated_streams():
 def test_points_on_a_sphere_are_uniform():
     stream, points = stream_of(6), np.zeros((10_000, 3))
     for point in points:
-        _random.fill_sphere(stream, point, 2.5)
+        random.fill_sphere(stream, point, 2.5)
     assert_allclose(np.linalg.norm(points, axis=1), 2.5)
     assert_law(points @ [2 / 3, -2 / 3, 1 / 3], stats.uniform(-2.5, 5))  # Archimedes' hat-box theorem
 
 
 def test_integers_are_uniform():
     stream = stream_of(7)
-    assert_frequencies([_random.below(stream, 7) for _ in range(20_000)], [1 / 7] * 7)
+    assert_frequencies([random.below(stream, 7) for _ in range(20_000)], [1 / 7] * 7)
 
 
 @pytest.mark.parametrize("kernel", [kernels.random_word, kernels.random_uniform, kernels.random_normal])
