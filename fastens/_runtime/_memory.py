@@ -18,7 +18,7 @@ def memory_limit() -> int:
     import psutil
 
     limits = [psutil.virtual_memory().total, *cgroup_limits(Path("/"))]
-    if sys.platform != "win32":
+    if sys.platform == "linux":  # Windows has no such limit, and macOS counts vast reserved ranges as in use
         import resource
 
         if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
