@@ -1,10 +1,12 @@
-"""fastens beside NumPy, JAX, FAISS, Vowpal Wabbit and bayesianbandits: python -m benchmarks.peers
+"""fastens beside NumPy, JAX, FAISS, Vowpal Wabbit and bayesianbandits: python -m benchmarks.peers [TABLE ...]
 
-It needs the extra `peers`. Everyone has one thread, and times are CPU time, the best of alternating repeats.
+It needs the extra `peers`, and a table takes about a minute.
+Everyone has one thread, and times are CPU time, the best of alternating repeats.
 """
 
 import argparse
 import dataclasses
+import json
 import os
 import time
 from functools import partial
@@ -16,15 +18,18 @@ from threadpoolctl import threadpool_limits
 
 import fastens as fe
 from benchmarks._report import new_figure, number, print_row, save_figure, start_table
-from benchmarks.rivals import BLOCK, with_jax, with_libraries, with_numpy
-from benchmarks.suite import common
+from benchmarks.rivals import BLOCK, serving, with_jax, with_libraries, with_numpy
+from benchmarks.suite import common, shop
 from benchmarks.suite.common import Job, Problem, best_time, best_times, one_by_one, unit_rows
 
+REPEATS = 5
 SIMULATIONS = {  # actions, d, members, horizon, runs, law
     "small": (100, 10, 32, 10_000, 100, "uniform"),
     "medium": (1000, 32, 128, 5000, 100, "uniform"),
     "large": (100_000, 64, 256, 250, 32, "uniform"),
     "wide": (100, 256, 256, 5000, 1, "uniform"),
+}
+THEOREMS = {
     "theorem-uniform": (100, 10, 40_000, 10_000, 1, "uniform"),
     "theorem-gaussian": (100, 10, 40_000, 200_000, 1, "gaussian"),
 }
@@ -36,6 +41,18 @@ SEARCHES = [  # actions, d, type of the features, queries in a batch
     (20_000, 512, "float32", 512),
     (5000, 2048, "float32", 256),
 ]
+REQUESTS = {  # the job, what it works on, and the sizes of that
+    "Best 10 of 200 candidates in 100,000 × 64": ("candidates", shop.Shop, 100_000, 64),
+    "The same, with propensities from 128 members": ("chances", shop.Shop, 100_000, 64),
+    "Each of 256 users with a context and items seen, 2,000 × 32": ("contexts", shop.Shop, 2000, 32),
+    "The same, 50,000 × 64": ("contexts", shop.Shop, 50_000, 64),
+    "A weighted update, d = 32": ("weighted_updates", shop.Shop, 1000, 32),
+    "`predict` and `width`, for each of 10,000 × 64": ("predictions", shop.Shop, 10_000, 64),
+    "Choosing among 2,000 arms, d = 16": ("choose_arms", shop.Arms, 2000, 16),
+    "Unpickle, choose, learn and pickle, 200 × 32": ("stored_policy", shop.Shop, 200, 32),
+    "Ten items come, ten go, and a query, 100,000 × 64": ("changes", shop.Shop, 100_000, 64),
+}
+EMBEDDINGS = [(20_000, 384), (20_000, 768), (10_000, 1536)]
 FILES = ("diamonds.csv", "letter-recognition.data", "shuttle.trn", "agaricus-lepiota.data")
 SEARCHERS = {
     "fastens": lambda features: fe.FiniteActions(features, copy=False).argmax,
@@ -62,20 +79,33 @@ class Contest:
         return Job(partial(play, blocks * BLOCK), blocks * BLOCK * runs)
 
     def race(self, name, jobs):
-        ours, *theirs = 1e6 * best_times(jobs, 2 if self.quick else 7)
+        ours, *theirs = 1e6 * best_times(jobs, 2 if self.quick else REPEATS)
         self.leads[name] = min(theirs) / ours
         return number(ours), *(f"{number(rival)} ({rival / ours:.{1 + (rival < ours)}f}×)" for rival in theirs)
 
 
-def simulations(contest, real):
+def random_problems(contest, sizes):
+    for name, (count, dim, members, *rest) in sizes.items():
+        yield name, Problem(unit_rows(contest.shrink(count, 100), dim), contest.shrink(members, 32), *rest)
+
+
+def random_catalogues(contest):
+    for count, dim, dtype, batch in SEARCHES:
+        features = unit_rows(contest.shrink(count, 100), dim).astype(dtype, copy=False)
+        yield f"{shape(features)} {dtype}", features, batch
+
+
+def real_catalogues(contest, folder):
+    for name in FILES:
+        features = fe.data.read_actions(folder / name).features
+        yield Path(name).stem, features[: contest.shrink(len(features), 100)]
+
+
+def simulations(contest, problems):
     note = "µs for a step of one run, and in brackets that time over the time of fastens. JAX's compilation is apart."
     rivals = ("Plain NumPy", "Tuned NumPy", "NumPy float32, lockstep", "JAX float32", "JAX compiles, s")
     start_table("Simulation", note, ("Job", "K × d, m, steps × runs", "fastens", *rivals))
-    problems = {
-        name: Problem(unit_rows(contest.shrink(count, 100), dim), contest.shrink(members, 32), *rest)
-        for name, (count, dim, members, *rest) in SIMULATIONS.items()
-    }
-    for name, problem in (problems | {name: Problem(rows, 128, 2000, 32) for name, rows in real.items()}).items():
+    for name, problem in problems:
         horizon, runs = contest.shrink(problem.horizon, 2 * BLOCK), contest.shrink(problem.runs, 4)
         problem = dataclasses.replace(problem, horizon=horizon, runs=runs)
         started = time.process_time()
@@ -88,14 +118,9 @@ def simulations(contest, real):
         print_row(name, sizes, *contest.race(f"simulate, {name}", jobs), f"{compiling:.1f}")
 
 
-def searches(contest, real):
-    catalogues = {}
-    for count, dim, dtype, batch in SEARCHES:
-        features = unit_rows(contest.shrink(count, 100), dim).astype(dtype, copy=False)
-        catalogues[f"{shape(features)} {dtype}"] = features, batch
-    catalogues |= {f"{name}, {shape(features)}": (features, 256) for name, features in real.items()}
+def searches(contest, catalogues):
     rows = {"One query at a time": [], "A batch of queries": [], "One query, with preparation": []}
-    for name, (features, batch) in catalogues.items():
+    for name, features, batch in catalogues:
         queries = unit_rows(contest.shrink(batch, 16), features.shape[1], seed=2).astype(features.dtype)
         answers = [prepare(features) for prepare in SEARCHERS.values()]
         few = queries[: max(16, 10**8 // features.size)]
@@ -137,6 +162,48 @@ def stepping(contest):
         print_row(name, *contest.race(f"from Python, {name}", jobs))
 
 
+def requests(contest):
+    note = "µs for a request from Python. NumPy is given the members ready made, and ranks items in float32."
+    start_table("Serving", note, ("Job", "fastens", "NumPy"))
+    for name, (job, kind, count, dim) in REQUESTS.items():
+        subject = kind(contest.shrink(count, 1000), dim)
+        print_row(name, *contest.race(f"serving, {name}", [getattr(side, job)(subject) for side in (shop, serving)]))
+
+
+def embeddings(contest, path):
+    note = (
+        "µs for the best 10 float32 rows by inner product; FAISS uses its flat index. Only fastens ranks in float64, "
+        "and the last column is the share of queries for which FAISS gives the same ten in the same order."
+    )
+    start_table("Embeddings", note, ("Rows, K × d", "Queries", "fastens", "NumPy float32", "FAISS", "Same"))
+    sets = [("random", unit_rows(contest.shrink(count, 1000) + shop.USERS, dim)) for count, dim in EMBEDDINGS]
+    for source, rows in sets + ([(path.stem, np.load(path))] if path else []):
+        queries, features = np.split(rows.astype(np.float32), [shop.USERS])
+        name, ours = f"{source}, {shape(features)}", partial(fe.FiniteActions(features).rank, k=shop.SLATE)
+        answers = ours, serving.nearest(features), with_libraries.faiss_flat(features, shop.SLATE)
+        same = (answers[0](queries) == answers[2](queries)).all(axis=1).mean()
+        singles = [one_by_one(answer, queries[:32]) for answer in answers]
+        batches = [Job(partial(answer, queries), len(queries)) for answer in answers]
+        for mode, jobs in {"one": singles, f"batch of {len(queries)}": batches}.items():
+            print_row(name, mode, *contest.race(f"best 10, {name}, {mode}", jobs), f"{same:.1%}")
+
+
+TABLES = {
+    "simulation": lambda contest, _: simulations(contest, random_problems(contest, SIMULATIONS)),
+    "theorem": lambda contest, _: simulations(contest, random_problems(contest, THEOREMS)),
+    "real-simulation": lambda contest, args: simulations(
+        contest, ((name, Problem(rows, 128, 2000, 32)) for name, rows in real_catalogues(contest, args.data))
+    ),
+    "argmax": lambda contest, _: searches(contest, random_catalogues(contest)),
+    "real-argmax": lambda contest, args: searches(
+        contest, ((f"{name}, {shape(rows)}", rows, 256) for name, rows in real_catalogues(contest, args.data))
+    ),
+    "stepping": lambda contest, _: stepping(contest),
+    "serving": lambda contest, _: requests(contest),
+    "embeddings": lambda contest, args: embeddings(contest, args.embeddings),
+}
+
+
 def shape(features):
     return f"{len(features):,} × {features.shape[1]:,}"
 
@@ -154,26 +221,33 @@ def plot(leads, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(TABLES)}; by default all")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to check that everything runs")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help=f"a folder with {', '.join(FILES)}")
     parser.add_argument("--figures", type=Path, metavar="FOLDER", help="where to write peers.png")
+    parser.add_argument("--embeddings", type=Path, metavar="FILE.npy", help="rows; the first 256 are the queries")
+    parser.add_argument("--leads", type=Path, metavar="FILE.json", help="gathers several runs' leads for the figure")
     args = parser.parse_args()
+    possible = [name for name in TABLES if args.data or not name.startswith("real-")]
+    if refused := [name for name in args.tables if name not in possible]:
+        parser.error(f"{refused[0]} " + ("needs --data" if refused[0] in TABLES else f"is not in {', '.join(TABLES)}"))
+    if args.embeddings and not args.embeddings.is_file():
+        parser.error(f"there is no file {args.embeddings}")
     paths = [args.data / name for name in FILES] if args.data else []
     if missing := [path.name for path in paths if not path.is_file()]:
         parser.error(f"{args.data} has no {', '.join(missing)}")
-    contest = Contest(args.quick)
+    contest = Contest(args.quick, json.loads(args.leads.read_bytes()) if args.leads and args.leads.exists() else {})
     if args.quick:
         print("With --quick the jobs are so short that set-up outweighs them: the times mean little.")
-    real = {path.stem: fe.data.read_actions(path).features for path in paths}
-    real = {name: features[: contest.shrink(len(features), 100)] for name, features in real.items()}
     # XLA reads both when it first runs, and sizes its pool of threads by the cores that it may use.
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with threadpool_limits(1):
-        simulations(contest, real)
-        searches(contest, real)
-        stepping(contest)
+        for name in args.tables or possible:
+            TABLES[name](contest, args)
+    if args.leads:
+        args.leads.write_text(json.dumps(contest.leads), encoding="utf-8")
     if args.figures:
         plot(contest.leads, args.figures / "peers.png")
 

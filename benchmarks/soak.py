@@ -1,23 +1,35 @@
 """Long and large runs: memory must stay flat, the state finite, and costs must grow as documented.
 
-Usage: python -m benchmarks.soak (Linux; about two minutes and 3 GB of disk)
+Usage: python -m benchmarks.soak [PART ...] (about two minutes and 3 GB of disk)
 """
 
-import resource
+import sys
 import tempfile
 import time
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import fastens as fe
-from fastens.environments._instances import on_sphere
+from benchmarks.suite.common import unit_rows
 
 RNG = np.random.default_rng(0)
 
 
 def megabytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def with_size(build):
+    """What `build` returns, and the bytes that it holds."""
+    build()  # so that compiled code is not counted
+    tracemalloc.start()
+    built, size = build(), tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return built, size
 
 
 def seconds(work):
@@ -27,7 +39,7 @@ def seconds(work):
 
 
 def long_runs():
-    features = on_sphere(RNG, 100, 10)
+    features = unit_rows(100, 10)
     policy, bandit = fe.EnsembleSampling(10, ensemble_size=32, seed=0), fe.LinearBandit(features, features[0])
 
     def observe(policy, _):
@@ -45,19 +57,19 @@ def long_runs():
 
 
 def step(dim=32, size=128, count=100, law="uniform", horizon=2000):
-    policy = fe.EnsembleSampling(dim, ensemble_size=size, perturbation=law, regularization=1.0, scale=1.0)
-    bandit = fe.LinearBandit(on_sphere(RNG, count, dim), on_sphere(RNG, dim))
+    options = {"ensemble_size": size, "perturbation": law, "regularization": 1.0, "scale": 1.0}
+    policy, held = with_size(partial(fe.EnsembleSampling, dim, **options))
+    bandit = fe.LinearBandit(unit_rows(count, dim), unit_rows(1, dim)[0])
     fe.simulate(policy, bandit, horizon=1, progress=False)
     cost = seconds(lambda: fe.simulate(policy, bandit, horizon=horizon, seed=0, progress=False)) / horizon
-    return cost, policy.state.player._words.nbytes
+    return cost, held
 
 
 def per_arm(count):
-    policy, context = fe.PerArm(fe.EnsembleSampling(16, ensemble_size=16), count), on_sphere(RNG, 16)
+    policy, held = with_size(partial(fe.PerArm, fe.EnsembleSampling(16, ensemble_size=16), count))
+    context = unit_rows(1, 16)[0]
     policy.update(context, policy.select(context), 1.0)
-    return seconds(
-        lambda: [policy.select(context) for _ in range(20)]
-    ) / 20, policy.state.player.stack.learners._words.nbytes
+    return seconds(lambda: [policy.select(context) for _ in range(20)]) / 20, held
 
 
 def tenfold():
@@ -83,20 +95,38 @@ def mapped_catalogue():
         print(
             f"10⁷ × 32 mapped float32: {time.perf_counter() - start:.1f} s and {megabytes() - before:.0f} MB to prepare"
         )
-        query = on_sphere(RNG, 32)
+        query = RNG.standard_normal(32)
         right = catalogue.argmax(query) == fe.kernels.argmax(features, query)
         for threads in (1, 2):
-            cost = min(seconds(lambda n=threads: catalogue.argmax(on_sphere(RNG, 32), n_jobs=n)) for _ in range(5))
+            cost = min(seconds(partial(catalogue.argmax, query, n_jobs=threads)) for query in unit_rows(5, 32, threads))
             print(f"  a query on {threads} threads: {cost * 1e3:.1f} ms, equal to the plain scan: {right}")
+        del catalogue, features, part  # Windows cannot delete a file that is mapped
+
+
+def long_service():
+    features, policy = unit_rows(10_000, 16), fe.EnsembleSampling(16, seed=0)
+    catalogue, users, memory = fe.FiniteActions(features), unit_rows(100, 16), []
+    for _ in range(10):
+        for first in range(0, len(features), 10):
+            catalogue.append(features[first : first + 10])
+            catalogue.discard(range(first, first + 10))
+            slates = policy.rank(catalogue, 10, context=users, exclude=[first + 10])
+            policy.update(rows := features[slates[:, 0] % len(features)], rows[:, 0], context=users)
+        catalogue.compact()
+        memory.append(megabytes())
+    print(f"10⁶ requests while 10⁵ items come and go: {memory[1]:.1f} to {memory[-1]:.1f} MB")
 
 
 def long_log():
     for dim in (16, 64):
-        rows, policy = on_sphere(RNG, 10**6, dim), fe.EnsembleSampling(dim)
+        rows, policy = unit_rows(10**6, dim), fe.EnsembleSampling(dim)
         policy.update(rows[:20], rows[:20, 0])
         print(f"10⁶ rows at d = {dim}: {seconds(lambda p=policy, x=rows: p.update(x, x[:, 0])):.2f} s")
 
 
 if __name__ == "__main__":
-    for part in (long_runs, tenfold, mapped_catalogue, long_log):
-        part()
+    parts = {part.__name__: part for part in (long_runs, long_service, tenfold, mapped_catalogue, long_log)}
+    if not parts.keys() >= {*sys.argv[1:]}:
+        sys.exit(f"The parts are {', '.join(parts)}")
+    for name in sys.argv[1:] or parts:
+        parts[name]()

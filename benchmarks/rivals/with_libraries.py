@@ -5,7 +5,8 @@ import numpy as np
 from benchmarks.suite.common import NOISE
 
 
-def faiss_flat(features):
+def faiss_flat(features, k=None):
+    """The best row for each query, or the best k."""
     import faiss
 
     faiss.omp_set_num_threads(1)
@@ -13,8 +14,8 @@ def faiss_flat(features):
     index.add(features)
 
     def answer(queries):
-        found = index.search(np.atleast_2d(queries), 1)[1]
-        return found[0, 0] if queries.ndim == 1 else found[:, 0]
+        found = index.search(np.atleast_2d(queries), k or 1)[1]
+        return found[0 if queries.ndim == 1 else slice(None), slice(None) if k else 0]
 
     return answer
 

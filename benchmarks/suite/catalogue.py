@@ -1,4 +1,4 @@
-"""Preparing and searching a catalogue at d = 32."""
+"""Preparing and searching a catalogue."""
 
 from functools import partial
 
@@ -8,6 +8,8 @@ from .common import Job, best_time, one_by_one, unit_rows
 
 
 class Catalogue:
+    """At d = 32."""
+
     params, param_names, unit = (1000, 10**6), ("actions",), "seconds"
 
     def setup(self, count):
@@ -21,3 +23,19 @@ class Catalogue:
 
     def track_query_in_batch(self, count):
         return best_time(Job(partial(fe.FiniteActions(self.features).argmax, self.queries), len(self.queries)))
+
+
+class Embeddings:
+    """The best 10 of 10,000 float32 rows."""
+
+    params, param_names, unit = (128, 768), ("d",), "seconds"
+
+    def setup(self, dim):
+        self.features, self.queries = unit_rows(10_000, dim).astype("float32"), unit_rows(64, dim)
+        self.rank = partial(fe.FiniteActions(self.features).rank, k=10)
+
+    def track_query(self, dim):
+        return best_time(one_by_one(self.rank, self.queries))
+
+    def track_query_in_batch(self, dim):
+        return best_time(Job(partial(self.rank, self.queries), len(self.queries)))

@@ -1,5 +1,6 @@
 """Problems and timing for the asv suite and the scripts beside it."""
 
+import inspect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,12 @@ import fastens as fe
 
 NOISE = 0.5
 FIXED = {"regularization": 1.0, "scale": 1.0}  # so that tuning a default does not move a timing
+
+
+def needs(owner, name):
+    """Have asv skip a benchmark on a commit where `owner` has no such attribute or argument."""
+    if not hasattr(owner, name) and name not in inspect.signature(owner).parameters:
+        raise NotImplementedError(name)
 
 
 class Job(NamedTuple):
@@ -66,11 +73,12 @@ class Problem:
     def means(self):
         return self.features @ self.theta
 
-    def policy(self):
-        return fe.EnsembleSampling(self.dim, ensemble_size=self.members, perturbation=self.law, seed=0, **FIXED)
+    def policy(self, **options):
+        options = FIXED | options
+        return fe.EnsembleSampling(self.dim, ensemble_size=self.members, perturbation=self.law, seed=0, **options)
 
-    def simulation(self, policy=None):
-        bandit = fe.LinearBandit(self.features, self.theta, noise=NOISE)
+    def simulation(self, policy=None, bandit=None):
+        bandit = bandit if bandit is not None else fe.LinearBandit(self.features, self.theta, noise=NOISE)
         options = {"horizon": self.horizon, "runs": self.runs, "seed": 0, "n_jobs": 1, "progress": False}
         return Job(partial(fe.simulate, policy or self.policy(), bandit, **options), self.horizon * self.runs)
 
@@ -109,8 +117,12 @@ def per_arm(contexts, labels, arms):
     return play
 
 
+def _answer_each(answer, queries):
+    return [answer(query) for query in queries]
+
+
 def one_by_one(answer, queries):
-    return Job(lambda: [answer(query) for query in queries], len(queries))
+    return Job(partial(_answer_each, answer, queries), len(queries))
 
 
 @cache

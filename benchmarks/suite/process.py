@@ -9,28 +9,39 @@ from .common import Problem, unit_rows
 
 FIRST_RESULT = """
 import fastens as fe
-fe.simulate(fe.EnsembleSampling(2), fe.LinearBandit([[1, 0], [0, 1]], [1, 0]), horizon=100, seed=0)
+result = fe.simulate(fe.EnsembleSampling(2), fe.LinearBandit([[1, 0], [0, 1]], [1, 0]), horizon=100, seed=0)
+print(result.steps[-1])
+"""
+FIRST_REQUEST = """
+import fastens as fe
+policy = fe.EnsembleSampling(2, scale=0.01, seed=0)
+policy.update([0, 1], 1.0)
+print(policy.rank([[1, 0], [0, 1], [0, 0.5]], 2))
 """
 
 
 def _run_python(code, **variables):
-    subprocess.run([sys.executable, "-c", code], env=os.environ | variables, check=True)
+    return subprocess.check_output([sys.executable, "-c", code], env=os.environ | variables, text=True).strip()
 
 
 class Start:
     number, rounds, repeat, warmup_time = 1, 1, 3, 0
 
     def time_import(self):
-        _run_python("import fastens")
+        return _run_python("import fastens; print(fastens.__version__)")
 
     def time_warm(self):
-        _run_python(FIRST_RESULT)
+        return _run_python(FIRST_RESULT)
+
+    def time_warm_request(self):
+        return _run_python(FIRST_REQUEST)
 
     def time_cold(self):
         with tempfile.TemporaryDirectory() as empty:
-            _run_python(FIRST_RESULT, NUMBA_CACHE_DIR=empty)
+            return _run_python(FIRST_RESULT, NUMBA_CACHE_DIR=empty)
 
     time_warm.setup = lambda: _run_python(FIRST_RESULT)
+    time_warm_request.setup = lambda: _run_python(FIRST_REQUEST)
     time_cold.repeat = 1
 
 
@@ -49,4 +60,4 @@ class Memory:
             "theorem": (100, 10, {"members": 40_000, "horizon": 200_000, "law": "gaussian"}),
             "million": (10**6, 32, {"horizon": 200}),
         }[job]
-        Problem(unit_rows(count, dim), **options).simulation().work()
+        return Problem(unit_rows(count, dim), **options).simulation().work()
