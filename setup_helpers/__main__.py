@@ -1,4 +1,4 @@
-"""Usage: python -m setup_helpers {demo,test,lint,bench} [arguments of the last command that it runs]"""
+"""Usage: python -m setup_helpers {demo,test,lint,bench,arm} [arguments of the last command that it runs]"""
 
 import subprocess
 import sys
@@ -14,18 +14,28 @@ _TASKS = {
 }
 
 
+def _run(task: str, arguments: list[str]) -> None:
+    extra, lines = _TASKS[task]
+    commands = [line.split() for line in lines]
+    commands[-1] += arguments
+    install(extra)
+    for name, *rest in commands:
+        subprocess.run([program(name), *rest], check=True, cwd=ROOT)
+
+
 def main(arguments: list[str]) -> int:
     if sys.hexversion < 0x030B0000:
         sys.exit("fastens needs Python 3.11 or later")
-    if not arguments or arguments[0] not in _TASKS:
+    if not arguments or arguments[0] not in (*_TASKS, "arm"):
         sys.exit(__doc__)
-    extra, lines = _TASKS[arguments[0]]
-    commands = [line.split() for line in lines]
-    commands[-1] += arguments[1:]
+    task, *rest = arguments
     try:
-        install(extra)
-        for name, *rest in commands:
-            subprocess.run([program(name), *rest], check=True, cwd=ROOT)
+        if task == "arm":
+            from setup_helpers import arm  # only now, as it needs Python 3.11 to import
+
+            arm.run_tests(rest)
+        else:
+            _run(task, rest)
     except subprocess.CalledProcessError as error:
         return error.returncode
     return 0
