@@ -2,7 +2,7 @@
 
 from fastens._runtime import check
 from fastens._runtime._files import PathLike, write_atomically
-from fastens._runtime._jit import allocating, compiled, fingerprint, inlined, outlined, target_has
+from fastens._runtime._jit import allocating, brief, compiled, fingerprint, inlined, outlined, target_has
 from fastens._runtime._jit.address import call_kernel, kernel_address
 from fastens._runtime._locks import new_lock, uninterrupted
 from fastens._runtime._optional import require_extra
@@ -38,6 +38,7 @@ __all__ = [
     "aligned_zeros",
     "allocating",
     "borrow",
+    "brief",
     "call_address",
     "call_kernel",
     "check",

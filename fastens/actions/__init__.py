@@ -19,7 +19,7 @@ from fastens.actions._finite import FiniteActions, catalogue_from_contents
 from fastens.actions._oracle import OracleActions
 from fastens.actions._polytope import Polytope
 from fastens.actions._request import Indices, Request
-from fastens.actions._serve import choose, serve, visit
+from fastens.actions._serve import Binding, choose, serve, visit
 from fastens.actions.search._filter import CHUNK
 from fastens.actions.search._search import Search
 
@@ -27,6 +27,7 @@ __all__ = [
     "CHUNK",
     "ActionSet",
     "Ball",
+    "Binding",
     "Box",
     "ChangingActions",
     "Chooser",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import LIMIT, Array, State, borrow, compiled, inlined, memory, rows, shared, sibling, stack
+from fastens._runtime import LIMIT, Array, State, borrow, brief, compiled, inlined, memory, rows, shared, sibling, stack
 from fastens.actions._base import Queries
 from fastens.actions.search._filter import NO_INDICES, fill_table
 from fastens.actions.search._search import Contents, Search
@@ -220,9 +220,13 @@ def choose_one(asker: Any, desk: Desk, features: Array) -> int:
     """The choice among all rows of `features`, or of the catalogue if it is empty; −1 if they are none or not sound."""
     if len(features):
         desk.search.point_at(features)
+    desk._bare()
+    return choose_briefly(asker, desk) if len(features) == 0 or desk._has_sound_rows() else -1
+
+
+@brief
+def choose_briefly(asker: Any, desk: Desk) -> int:
     search = desk._bare()
-    if len(features) and not desk._has_sound_rows():
-        return -1
     if search.count() == search.scan.leaders.filter.discarded:
         return -1
     asker.ask(search, 0)

@@ -59,6 +59,7 @@ _ATTACH, _ARGMAX = (
 _LAY_OUT, _OPEN = _Entry(Desk.lay_out, *_SETS), _Entry(Desk.open, *_OPENING)
 _RANK, _ANSWER = _Entry(_desk.rank_vectors, *_ROOM, first=(C_MATRIX,)), _Entry(_desk.answer_batch, *_ROOM)
 _VISIT, _CHOOSE = _Entry(_desk.visit_batch), _Entry(_desk.choose_one, C_MATRIX)
+_CHOOSE_BRIEFLY = _Entry(_desk.choose_briefly)
 
 
 class Clerk:
@@ -168,6 +169,21 @@ def choose(actions: Any, asker: State) -> int:
     index = _CHOOSE.of(asker)(asker, clerk.address, features)
     clerk.idle.append(clerk)
     return index if index >= 0 else int(serve(actions, Request(), asker)[0, 0])  # which names the fault
+
+
+class Binding:
+    """`choose` for one asker and one small catalogue, as a `call` that keeps the GIL. It must not outlive the asker.
+
+    The call is sound while its caller holds a `store.edition` that has this `token`. The binding holds none itself,
+    which would keep rows from changing in place.
+    """
+
+    __slots__ = ("call", "clerk", "store", "token")
+
+    def __init__(self, catalogue: Any, asker: State) -> None:
+        edition = catalogue._store.current()
+        self.store, self.token, self.clerk = catalogue._store, edition.token, edition.clerk(False)
+        self.call = functools.partial(_CHOOSE_BRIEFLY.of(asker), int(asker), self.clerk.address)
 
 
 def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, Array | None, Any]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastens._runtime import LIMIT, Array, compiled, inlined, outlined, overwrite, shared
+from fastens._runtime import LIMIT, Array, brief, compiled, inlined, outlined, overwrite, shared
 from fastens.actions import CHUNK, Chooser, Search
 from fastens.features import Context
 from fastens.fits import mean_and_slope
@@ -151,6 +151,10 @@ class ArmPlayer(Player):
     def try_select(self, context: Array) -> int:
         """−1, with nothing changed, if a number is out of range."""
         return self.choose(self.row) if self.load(context, LIMIT) else -1
+
+    @brief
+    def try_select_briefly(self, context: Array) -> int:
+        return self.try_select(context)
 
     @compiled
     def ask_in(self, context: Context, search: Search) -> None:

@@ -16,6 +16,7 @@ from fastens._runtime import (
     check,
     entry,
     new_lock,
+    plain_vector,
     require_sound,
     restore,
     saved_arrays,
@@ -26,18 +27,21 @@ from fastens.fits import BLOCK, LINKS, REWARD_RANGES, Block, Statistics, totals_
 from fastens.policies._merging import merge_into, totals_from
 from fastens.policies._player import FAR_OFF, UNSAFE, Player
 from fastens.policies._server import Server
+from fastens.policies._shortcuts import BRIEF_WORK, Shortcuts
 from fastens.policies._undo import may_raise, undone_on_error
 from fastens.storage import FORMAT_VERSION, Destination, Packer, pack, unpack, upgrade, write_archive
 
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
+FLOATS = NUMBERS - {int}  # which always convert
 NO_ROWS, _NO_CHANCES = np.zeros((0, 0)), np.zeros(0)
 _CHANCES = C_MATRIX.copy(readonly=False)
+_UPDATE = ANY_VECTOR, INTEGER, REAL, REAL
 _WORK_AT_ONCE = 2**26  # multiply-adds between two chances to answer Ctrl-C
 _WARNINGS = {
     UNSAFE: 'Sherman–Morrison has left its safe range and may be inaccurate; solver="auto" or "cholesky" avoids this',
     FAR_OFF: 'the default regularization is far too strong for these rows and rewards; try regularization="auto"',
 }
-_TRANSIENT = dict.fromkeys(("_player", "_server", "_quick_select", "_quick_update", "_catalogue"))
+_TRANSIENT = ("_lock", "_player", "_server", "_shortcuts")
 
 
 def warn_of(alerts: int, stacklevel: int = 3) -> None:
@@ -47,7 +51,7 @@ def warn_of(alerts: int, stacklevel: int = 3) -> None:
 
 
 class BasePolicy:
-    """Construction compiles nothing: the player is built, and the quick calls are bound, on first use."""
+    """Construction compiles nothing: the player is built on first use."""
 
     dim: int
     _kind: ClassVar[str]
@@ -60,19 +64,18 @@ class BasePolicy:
     _lock: Any
     _player: Any
     _server: Any
-    _quick_select: Any
-    _quick_update: Any
-    _catalogue: Any
+    _shortcuts: Shortcuts
 
     def __init__(self, dim: int, key: int) -> None:
-        vars(self).update(_TRANSIENT, dim=dim, _key=key, _lock=new_lock())
+        self._take_settings({"dim": dim, "_key": key})
 
     @property
     def state(self) -> Any:
         """The policy itself for your own `@njit` code, as docs/backend.md describes. Its calls take no lock."""
         with self._lock:
+            player = self._playing()
             if self._server is None:
-                self._server = self._new_server(self._playing())
+                self._server = self._new_server(player)
             return self._server
 
     @property
@@ -88,7 +91,7 @@ class BasePolicy:
             if coding is not None and (len(coding.names) != self.dim or self._names not in (None, coding.names)):
                 known = f"dim {self.dim}" if self._names is None else f"the features {list(self._names)}"
                 raise ValueError(f"the coding gives the features {list(coding.names)}, but the policy has {known}")
-            vars(self).update(_coding=coding, _names=self._names if coding is None else coding.names, _catalogue=None)
+            self._adopt({"_coding": coding, "_names": self._names if coding is None else coding.names})
 
     def statistics(self) -> Statistics:
         """What the data has added to the fit, without the prior, for `merge`.
@@ -160,7 +163,7 @@ class BasePolicy:
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            player, packed = self._player, None
+            player, packed = self._player and self._playing(), None
             if player is not None:
                 extent, packer = entry(player, type(player).settle)(), self._packer()
                 packed = tuple(packer.pack(player, extent) if packer else pack(dict(saved_arrays(player))))
@@ -183,10 +186,10 @@ class BasePolicy:
             self._restore(upgrade(header, unpack(*packed) if packed else arrays)[1])
 
     def _settings(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT and name != "_lock"}
+        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
 
     def _take_settings(self, settings: Mapping[str, Any]) -> None:
-        vars(self).update(settings, **_TRANSIENT, _lock=new_lock())
+        vars(self).update(settings, _lock=new_lock(), _player=None, _server=None, _shortcuts=Shortcuts())
 
     def _twin(self, player: Player | None = None) -> Self:
         """The same settings around another player, or around none."""
@@ -210,10 +213,11 @@ class BasePolicy:
         self._player = player
 
     def _replace_player(self, player: Player, **settings: Any) -> None:
-        vars(self).update(_TRANSIENT | settings, _player=player)
+        vars(self).update(settings, _player=player, _server=None, _shortcuts=Shortcuts())
 
     def _playing(self) -> Any:
         """The player. The lock must be held."""
+        self._shortcuts.close()
         if self._player is None:
             player = self._new_player()
             player.start(self._key, 0)
@@ -266,7 +270,7 @@ class BasePolicy:
             return self._coding(values)
         values, names = check.align(values, name, getattr(self, attribute))
         if names != getattr(self, attribute):
-            found |= {attribute: names, "_catalogue": None}
+            found[attribute] = names
         return values
 
     def _rows(self, x: Any, name: str, found: dict[str, Any]) -> Array:
@@ -293,17 +297,25 @@ class BasePolicy:
     def _order(self, request: Request, contexts: Array, width: int) -> Array:
         check.require_memory(8 * request.count * width, "a probability for each request and action")
         chances = np.zeros((request.count, width))
-        entry(self._server or self.state, Server.take_order, C_MATRIX, _CHANCES)(contexts, chances)
+        entry(self.state, Server.take_order, C_MATRIX, _CHANCES)(contexts, chances)
         return chances
 
-    def _bind_update(self) -> Callable[[Array, int, Any, Any], int]:
-        update = entry(player := self._playing(), Player.try_update, ANY_VECTOR, INTEGER, REAL, REAL)
-
-        def careful_update(x: Array, arm: int, reward: Any, weight: Any) -> int:
-            return undone_on_error(player, [arm], lambda: update(x, arm, reward, weight))
-
-        self._quick_update = careful_update if may_raise(player) else update
-        return self._quick_update
+    def _update_one(self, x: Any, arm: int, reward: Any, weight: Any) -> int:
+        """Returns the alerts, or −1 with nothing changed if this is no plain row and reward in range."""
+        weight = 1.0 if weight is None else weight
+        if type(reward) not in NUMBERS or type(weight) not in NUMBERS or (row := plain_vector(x, self.dim)) is None:
+            return -1
+        player, shortcuts = self._playing(), self._shortcuts
+        if shortcuts.ready_update is None and self.dim * self._cost() <= BRIEF_WORK and not may_raise(player):
+            shortcuts.ready_update = entry(player, Player.try_update_briefly, *_UPDATE)
+        update = shortcuts.ready_update or entry(player, Player.try_update, *_UPDATE)
+        learn = functools.partial(update, row, arm, reward, weight)
+        try:
+            alerts = undone_on_error(player, [arm], learn) if may_raise(player) else learn()
+        except OverflowError:
+            return -1
+        shortcuts.open()
+        return alerts
 
     def _outcomes(self, sizes: Callable[[], Array], count: int, reward: Any, weight: Any) -> tuple[Array, Array]:
         """The rewards and weights of `count` rows, whose largest magnitudes `sizes` gives."""
@@ -337,11 +349,16 @@ class BasePolicy:
         self._learn_as(found, (lambda: undone_on_error(player, columns[0], teach)) if may_raise(player) else teach)
         return player.alerts
 
+    def _adopt(self, names: dict[str, Any]) -> None:
+        if names:
+            self._shortcuts.forget_catalogues()
+            vars(self).update(names)
+
     def _learn_as(self, found: dict[str, Any], learn: Callable[[], object]) -> None:
         """Keep the names of columns if and only if `learn` takes effect, whenever Ctrl-C comes."""
         before, version = {name: getattr(self, name) for name in found}, self._player.version
         try:
-            vars(self).update(found)
+            self._adopt(found)
             learn()
         except BaseException:
             if self._player.version == version:

@@ -16,7 +16,7 @@ class Entrant:
     def __init__(self, policy: Policy | PerArm, *, warm_start: bool = False) -> None:
         warn_of_overrides(policy, "a simulation")
         with policy._lock:
-            self._policy: Any = policy._twin(policy._player.copy() if warm_start and policy.steps else None)
+            self._policy: Any = policy._twin(policy._playing().copy() if warm_start and policy.steps else None)
         if (player := self._policy._player) is not None:
             entry(player, type(player).settle)()  # as pickling does, so that runs are the same on any executor
         self.dim, self.link, self.columns = policy.dim, policy._option("link"), policy._names if warm_start else None

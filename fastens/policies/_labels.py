@@ -74,11 +74,17 @@ class Labels:
         self.labels[position:], self.positions[label] = [label], position
         self._array, self._are_positions = None, self._are_positions and type(label) is int and label == position
 
-    def position(self, label: Any, place: str = "") -> int:
+    def find(self, label: Any) -> int:
+        """Its position, or −1."""
         try:
-            return self.positions[label]
-        except (KeyError, TypeError):
-            raise ValueError(f"arm {label!r}{place} is not among the arms") from None
+            return self.positions.get(label, -1)
+        except TypeError:
+            return -1
+
+    def position(self, label: Any, place: str = "") -> int:
+        if (position := self.find(label)) < 0:
+            raise ValueError(f"arm {label!r}{place} is not among the arms")
+        return position
 
     def locate(self, given: Any, name: str) -> Any:
         """A list of labels, or one for each request, as positions. A tuple that is no label is a list."""

@@ -8,18 +8,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastens._runtime import ANY_VECTOR, Array, check, entry, memory, uninterrupted
-from fastens._runtime.check import plain_vector
+from fastens._runtime.check import FLOAT64, plain_vector
 from fastens.actions import Request
 from fastens.kernels.simd import padded
 from fastens.policies._arm_player import ArmPlayer
 from fastens.policies._arm_scale import ArmScale
-from fastens.policies._base import NUMBERS, BasePolicy, magnitudes
+from fastens.policies._base import FLOATS, NUMBERS, BasePolicy, magnitudes
 from fastens.policies._labels import Labels, count_arms, plain_labels, refuse_table, require_few_arms
 from fastens.policies._policy import Floats, Policy
 from fastens.policies._server import ArmServer
+from fastens.policies._shortcuts import BRIEF_WORK
 from fastens.policies._stack import Stack, arm_bytes
 from fastens.storage import encode_label, plain_label
 
+_PLAIN_LABELS = frozenset({int, str, np.int64, np.str_})  # whose hashing runs no Python, and so lets in no other thread
 _PLAYED_METHODS = ("select", "rank", "update", "sample", "probabilities")
 
 
@@ -120,13 +122,14 @@ class PerArm(BasePolicy):
         >>> fe.PerArm(fe.Greedy(1), ["a", "b"]).select([1], exclude=["a"], return_probabilities=True)
         ('b', 1.0)
         """
+        is_bare = mask is candidates is exclude is size is None and return_probabilities is False
+        if is_bare and type(context) is np.ndarray and context.dtype is FLOAT64 and context.ndim == 1:
+            arms, position = self._arms, self._shortcuts.select(context)
+            if position >= 0:
+                return arms.labels[position]
         with self._lock:
-            is_bare = mask is None and candidates is None and exclude is None and size is None
-            if is_bare and not return_probabilities and (row := plain_vector(context, self.dim)) is not None:
-                if self._quick_select is None:
-                    self._quick_select = entry(self._playing(), ArmPlayer.try_select, ANY_VECTOR)
-                if (position := self._quick_select(row)) >= 0:
-                    return self._arms.labels[position]
+            if is_bare and (position := self._select_one(context)) >= 0:
+                return self._arms.labels[position]
             best, chances = self._rank(context, 1, mask, candidates, exclude, size, None, return_probabilities)
             chosen = self._arms.labels[best[0]] if best.ndim == 1 else self._arms.take(best[:, 0], None)
         return (chosen, float(chances[0]) if best.ndim == 1 else chances[:, 0]) if return_probabilities else chosen
@@ -236,18 +239,19 @@ class PerArm(BasePolicy):
         >>> policy.select([1])
         'b'
         """
-        with self._lock:
-            alerts, is_single = -1, type(reward) in NUMBERS and (weight is None or type(weight) in NUMBERS)
-            if is_single and (row := plain_vector(context, self.dim)) is not None:
-                update = self._quick_update or self._bind_update()
-                try:  # noqa: SIM105 (`suppress` costs as much as the update)
-                    alerts = update(row, self._arms.position(arm), reward, 1.0 if weight is None else weight)
-                except OverflowError:
-                    pass
-            if alerts < 0:
-                alerts = self._update_rows(context, arm, reward, weight)
-            if alerts:
-                self._warn(alerts)
+        alerts, is_vector = -1, type(context) is np.ndarray and context.dtype is FLOAT64 and context.ndim == 1
+        is_plain = is_vector and type(reward) in FLOATS and (weight is None or type(weight) in FLOATS)
+        if is_plain and type(arm) in _PLAIN_LABELS and arm in self._arms.positions:
+            alerts = self._shortcuts.update(
+                context, self._arms.positions[arm], reward, 1.0 if weight is None else weight
+            )
+        if alerts < 0:
+            with self._lock:
+                position = self._arms.find(arm)
+                if position < 0 or (alerts := self._update_one(context, position, reward, weight)) < 0:
+                    alerts = self._update_rows(context, arm, reward, weight)
+        if alerts:
+            self._warn(alerts)
 
     def add_arm(self, label: Hashable) -> None:
         """Add an arm that has seen no data, in constant time on average.
@@ -288,6 +292,17 @@ class PerArm(BasePolicy):
             stack.remove(-1, 0)  # compiles, so that the change cannot fail half way
             uninterrupted(lambda: stack.remove(len(labels), position), lambda: vars(self).update(_arms=rest))
 
+    def _select_one(self, context: Any) -> int:
+        """The arm's position, or −1 with nothing changed if this is no plain row in range."""
+        if (row := plain_vector(context, self.dim)) is None:
+            return -1
+        player, shortcuts = self._playing(), self._shortcuts
+        is_brief = len(self._arms.labels) * self.dim <= BRIEF_WORK // 4  # some policies spend d² on each arm
+        select = entry(player, ArmPlayer.try_select_briefly if is_brief else ArmPlayer.try_select, ANY_VECTOR)
+        position, shortcuts.ready_select = select(row), select if is_brief else None
+        shortcuts.open()
+        return position
+
     def _request(
         self, context: Any, k: int, mask: Any, candidates: Any, exclude: Any, size: Any, pad: Any, found: dict[str, Any]
     ) -> tuple[Array, Request]:
@@ -308,7 +323,7 @@ class PerArm(BasePolicy):
         contexts, request = self._request(context, k, mask, candidates, exclude, size, pad, found)
         with_chances = check.flag(with_chances, "return_probabilities")
         best, chances = self._serve(len(self._arms.labels), request, contexts, with_chances)
-        vars(self).update(found)
+        self._adopt(found)
         return (best, chances) if request.batched else (best[0], chances.reshape(-1))
 
     def _evaluate(self, context: Any, *, widths: bool) -> Array:
@@ -351,7 +366,8 @@ class PerArm(BasePolicy):
     def _take_settings(self, settings: Mapping[str, Any]) -> None:
         derived = ("_labels", "_positions", "_labels_as_array", "_arm_bytes")  # version 1 held them all
         super()._take_settings({name: value for name, value in settings.items() if name not in derived})
-        self._arms = Labels(settings["_labels"])
+        if "_labels" in settings:
+            self._arms = Labels(settings["_labels"])
 
     def _description(self) -> dict[str, Any]:
         return self._policy._description()

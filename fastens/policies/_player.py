@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import LIMIT, Array, State, compiled, inlined, outlined
+from fastens._runtime import LIMIT, Array, State, brief, compiled, inlined, outlined
 from fastens.fits import BLOCK, Block, Fit
 from fastens.kernels import random
 from fastens.kernels.products import copy_row, copy_vector, dot, is_within
@@ -123,7 +123,9 @@ class Player(State):
 
     @inlined
     def load(self, x: Array, limit: float) -> bool:
-        """Copy a vector of the right length into `row`. False if it is NaN or beyond the limit."""
+        """Copy a vector into `row`. False if it has another length, or is NaN or beyond the limit."""
+        if x.size != self.at(0).fit.dim:
+            return False
         copy_vector(self.row, x)
         return is_within(self.row, limit)
 
@@ -137,6 +139,10 @@ class Player(State):
         self.learn_weighted(self.row, arm, reward, weight)
         self.catch_up()
         return self.alerts
+
+    @brief
+    def try_update_briefly(self, x: Array, arm: int, reward: float, weight: float) -> int:
+        return self.try_update(x, arm, reward, weight)
 
     @compiled
     def teach(self, block: Block, rows: Array, arms: Array, rewards: Array, weights: Array) -> None:

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastens._runtime import Array, check
-from fastens._runtime.check import FLOAT64, plain_vector
+from fastens._runtime.check import FLOAT64
 from fastens.actions import (
     ActionSet,
     Ball,
+    Binding,
     Box,
     Ellipsoid,
     FiniteActions,
@@ -25,14 +26,16 @@ from fastens.actions import (
 from fastens.features import Context, cross_rows, require_crossing
 from fastens.kernels.forms import PANEL
 from fastens.kernels.simd import padded
-from fastens.policies._base import NO_ROWS, NUMBERS, magnitudes
+from fastens.policies._base import FLOATS, NO_ROWS, magnitudes
 from fastens.policies._design import Design
 from fastens.policies._optimist import OptimistPlayer
 from fastens.policies._scorer import ScoringPlayer
+from fastens.policies._shortcuts import BRIEF_WORK
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Rows = FiniteActions | ArrayLike
+_CALLS_BEFORE_BINDING = 256  # which cost about as much as the clerk that a binding takes for itself
 
 
 class Policy(Design):
@@ -146,10 +149,16 @@ class Policy(Design):
         >>> fe.Greedy(2, prior_mean=[0, 1]).select([[1, 0], [0, 2], [0, 1]], exclude=[1])
         2
         """
+        shortcuts = self._shortcuts
+        is_bare = mask is candidates is exclude is context is size is None and return_probabilities is False
+        if is_bare and actions is shortcuts.bound:
+            edition = shortcuts.binding.store.edition
+            if edition is not None and edition.token == shortcuts.binding.token and (index := shortcuts.select()) >= 0:
+                return index
+            del edition
         with self._lock:
-            if mask is None and candidates is None and exclude is None and context is None and size is None:  # noqa: SIM102
-                if not return_probabilities and (actions is self._catalogue is not None or self._is_plain(actions)):
-                    return choose(actions, self._player or self._playing())
+            if is_bare and (actions is self._shortcuts.catalogue or self._is_plain(actions)):
+                return self._choose(actions)
             if isinstance(actions, ActionSet) and not isinstance(actions, FiniteActions):
                 given = {"mask": mask, "candidates": candidates, "exclude": exclude, "context": context}
                 return self._select_vectors(
@@ -291,20 +300,15 @@ class Policy(Design):
         >>> policy.theta.round(6).tolist()
         [2.5]
         """
-        with self._lock:
-            alerts = -1
-            is_single = context is None and type(reward) in NUMBERS and (weight is None or type(weight) in NUMBERS)
-            if is_single and (row := plain_vector(x, self.dim)) is not None:
-                try:  # noqa: SIM105 (`suppress` costs as much as the update)
-                    alerts = (self._quick_update or self._bind_update())(
-                        row, 0, reward, 1.0 if weight is None else weight
-                    )
-                except OverflowError:
-                    pass
-            if alerts < 0:
-                alerts = self._update_rows(x, reward, weight, context)
-            if alerts:
-                self._warn(alerts)
+        alerts, is_vector = -1, type(x) is np.ndarray and x.dtype is FLOAT64 and x.ndim == 1
+        if is_vector and context is None and type(reward) in FLOATS and (weight is None or type(weight) in FLOATS):
+            alerts = self._shortcuts.update(x, 0, reward, 1.0 if weight is None else weight)
+        if alerts < 0:
+            with self._lock:
+                if context is not None or (alerts := self._update_one(x, 0, reward, weight)) < 0:
+                    alerts = self._update_rows(x, reward, weight, context)
+        if alerts:
+            self._warn(alerts)
 
     def sample(self, size: int | None = None) -> Floats:
         """One draw of θ, or `size` of them as rows. A policy that scores actions itself gives θ̂.
@@ -354,6 +358,18 @@ class Policy(Design):
         """
         return self._evaluate(X, context, np.zeros((padded(self.dim) + 1, PANEL)))
 
+    def _choose(self, actions: Any) -> int:
+        player, shortcuts = self._playing(), self._shortcuts
+        player.make_room(actions)
+        if actions is shortcuts.catalogue and len(actions) * self.dim <= 4 * BRIEF_WORK:
+            shortcuts.bare_calls += 1
+            if shortcuts.bare_calls % _CALLS_BEFORE_BINDING == 0 and self.dim * self._cost() <= BRIEF_WORK:
+                binding = Binding(actions, player)
+                shortcuts.binding, shortcuts.ready_select, shortcuts.bound = binding, binding.call, actions
+        index = choose(actions, player)
+        shortcuts.open()
+        return index
+
     def _is_plain(self, actions: Any) -> bool:
         if type(actions) is not np.ndarray or actions.dtype != FLOAT64 or actions.ndim != 2:
             return False
@@ -397,8 +413,7 @@ class Policy(Design):
             check.integer(pad, "pad", low=-(2**63), high=2**63 - 1)
         request = Request(k, mask, candidates, exclude, pad, batch)
         slates, chances = self._serve(rows, request, contexts, check.flag(with_chances, "return_probabilities"))
-        if found:
-            vars(self).update(found)
+        self._adopt(found)
         return request.result(slates), chances[0] if with_chances and not request.batched else chances
 
     def _finite(
@@ -406,7 +421,8 @@ class Policy(Design):
     ) -> tuple[Any, Array, int | None]:
         """The actions and the contexts as `serve` takes them, and the number of requests if they make a batch."""
         batch = None if size is None else check.integer(size, "size", low=0)
-        if context is None and actions is self._catalogue is not None:
+        if context is None and actions is self._shortcuts.catalogue:
+            self._playing().make_room(actions)
             return actions, NO_ROWS, batch
         if isinstance(actions, FiniteActions):
             self._admit(actions, context is not None, found)
@@ -431,10 +447,9 @@ class Policy(Design):
             if known:
                 raise ValueError(f"actions has the columns {list(names)}, but {list(known)} are expected")
             found[role] = names
-        if isinstance(player := self._playing(), OptimistPlayer):  # on each call, as the catalogue may have grown
-            player.make_room(catalogue)
-        elif not is_crossed:
-            found["_catalogue"] = catalogue
+        self._playing().make_room(catalogue)
+        if not (is_crossed or found):
+            self._shortcuts.catalogue = catalogue
 
     def _role(self, rows: Any, context: Any) -> str:
         """The attribute that holds the names of their columns."""

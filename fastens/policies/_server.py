@@ -126,7 +126,7 @@ class SharedServer(Server):
 
     @inlined
     def update(self, x: Array, reward: float, weight: float = 1.0) -> None:
-        if x.size != self.context.dim or self.player.try_update(x, 0, float(reward), float(weight)) < 0:
+        if self.player.try_update(x, 0, float(reward), float(weight)) < 0:
             raise ValueError("update needs x of length dim, a reward and a weight, all finite and in range")
 
 
@@ -137,7 +137,7 @@ class ArmServer(Server):
     def _arms(self, context: Array) -> Search:
         """A search with a row for each arm. Their features play no part."""
         player = self.player
-        if context.size != self.context.dim or not player.load(context, LIMIT):
+        if not player.load(context, LIMIT):
             raise ValueError("context must have length dim, and be finite and at most 1e100")
         self.context.set(player.row, 0)
         self.plain.point_at(player.stack.thetas[: player.stack.count])
@@ -165,6 +165,6 @@ class ArmServer(Server):
 
     @inlined
     def update(self, context: Array, position: int, reward: float, weight: float = 1.0) -> None:
-        fits = context.size == self.context.dim and 0 <= position < self.player.stack.count
+        fits = 0 <= position < self.player.stack.count
         if not fits or self.player.try_update(context, position, float(reward), float(weight)) < 0:
             raise ValueError("update needs a context of length dim, an arm's position, a reward and a weight in range")

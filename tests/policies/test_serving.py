@@ -1,6 +1,7 @@
 """Candidates, exclusions, contexts, batches and slates, against the members that a draw comes from."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
@@ -167,3 +168,38 @@ def test_compiled_callers_get_what_python_does(rng, per_arm):
     assert chosen == twin.select(subject, candidates=candidates)
     with pytest.raises(ValueError, match="out must have"):
         serve_compiled(policy.state, subject, mask, candidates, slate, np.zeros(13))
+
+
+@pytest.mark.parametrize("kind", ["ensemble", "linucb"])
+def test_a_long_habit_of_bare_calls_sees_each_change_of_the_catalogue(rng, kind):
+    catalogue, policy = fe.FiniteActions(rng.standard_normal((20, 3))), KINDS[kind](3, prior_mean=[1, 0, 0], seed=1)
+    twin = copy.deepcopy(policy)
+    for change in (
+        lambda: catalogue.append([[9, 0, 0]]),
+        lambda: catalogue.replace([3], [[99, 0, 0]]),
+        lambda: catalogue.discard([3]),
+        lambda: None,
+    ):
+        for _ in range(300):
+            assert (chosen := policy.select(catalogue)) == twin.select(catalogue.features, mask=catalogue.active)
+            for learner in (policy, twin):
+                learner.update(catalogue.features[chosen].copy(), catalogue.features[chosen, 0] + np.sin(learner.steps))
+        change()
+
+
+def test_bare_calls_take_turns_with_locked_ones(rng):
+    policy, X = fe.EnsembleSampling(3, regularization=1.0), rng.standard_normal((4000, 3))
+    catalogue = fe.FiniteActions(X[:20])
+
+    def bare():
+        for x in X:
+            policy.update(x, float(policy.select(catalogue)))
+
+    def locked():
+        for rows in np.split(X, 100):
+            policy.update(rows, rows[:, 0])
+
+    with ThreadPoolExecutor(3) as pool:
+        for future in [pool.submit(work) for work in (bare, locked, bare)]:
+            future.result()
+    assert_allclose(np.linalg.inv(policy.covariance), 3 * X.T @ X + np.eye(3), rtol=1e-9)

@@ -17,6 +17,7 @@ __all__ = [
     "NOT_WHOLE",
     "NamedType",
     "allocating",
+    "brief",
     "call_template",
     "compiled",
     "fingerprint",
@@ -42,6 +43,11 @@ def inlined(function: Function) -> Function:
 def outlined(function: Function) -> Function:
     """Like `compiled`, for large or rarely run code: all its callers share one copy of the machine code."""
     return Kernel(function, "outlined")
+
+
+def brief(function: Function) -> Function:
+    """Like `compiled`, but a call from Python keeps the GIL: for work so short that letting go would cost more."""
+    return Kernel(function, "brief")
 
 
 def allocating(function: Function) -> Function:

@@ -117,7 +117,9 @@ def entry_piece(kernel: Any, argument_types: tuple[Any, ...]) -> Piece:
     """The piece that Python calls."""
     piece = piece_of(kernel, argument_types)
     description = piece.describe(argument_types, f"_ZN08NumbaEnv{piece.key}")
-    draft = pipeline.wrap(description, f"{piece.key}.entry", allocates=piece.allocates)
+    draft = pipeline.wrap(
+        description, f"{piece.key}.entry", allocates=piece.allocates, release_gil=piece.manner != "brief"
+    )
     symbol = description.llvm_cpython_wrapper_name
     lowered = machine.simplify(draft, symbol)
     return Piece(draft.key, symbol, "entry", piece.return_type, lowered, [piece], piece.allocates, piece.is_cacheable)

@@ -76,15 +76,15 @@ def lower(function: Any, argument_types: tuple[Any, ...], key: str, *, inline: b
         _drafts.pop()
 
 
-def wrap(description: Any, key: str, *, allocates: bool) -> Draft:
-    """The function that Python calls: it unboxes the arguments, and releases the GIL."""
+def wrap(description: Any, key: str, *, allocates: bool, release_gil: bool) -> Draft:
+    """The function that Python calls, which unboxes the arguments."""
     draft, context = Draft(key), cpu_target.target_context
     load_definitions()
     draft.description = description
     draft.environment = Environment.from_fndesc(description)
     context = context.subtarget(enable_nrt=allocates, fndesc=description, environment=draft.environment)
     with context.push_code_library(draft):
-        context.create_cpython_wrapper(draft, description, draft.environment, None, release_gil=True)
+        context.create_cpython_wrapper(draft, description, draft.environment, None, release_gil=release_gil)
     draft.add_linking_library(rtsys.library)
     return draft
 
