@@ -77,9 +77,12 @@ def test_a_released_subclass_is_given_only_the_options_that_it_takes(tmp_path):
 
 
 def test_a_field_may_be_infinite_but_not_hide_a_hook(tmp_path):
+    class Keeper(Exploration):
+        pass
+
     class Record(Policy, name="record"):
         def build_exploration(self, fit):
-            return Exploration(members=1, best=-np.inf)
+            return Keeper(members=1, best=-np.inf)
 
     Record(3).save(tmp_path / "policy")
     assert fe.load(tmp_path / "policy").state.player.learner.exploration.best == -np.inf
