@@ -13,7 +13,7 @@ from fastens.actions import Request
 from fastens.kernels.simd import padded
 from fastens.policies._arm_player import ArmPlayer
 from fastens.policies._arm_scale import ArmScale
-from fastens.policies._base import FLOATS, NUMBERS, BasePolicy, magnitudes
+from fastens.policies._base import FLOATS, BasePolicy, magnitudes
 from fastens.policies._labels import Labels, count_arms, plain_labels, refuse_table, require_few_arms
 from fastens.policies._policy import Floats, Policy
 from fastens.policies._server import ArmServer

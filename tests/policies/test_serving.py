@@ -181,7 +181,8 @@ def test_a_long_habit_of_bare_calls_sees_each_change_of_the_catalogue(rng, kind)
         lambda: None,
     ):
         for _ in range(300):
-            assert (chosen := policy.select(catalogue)) == twin.select(catalogue.features, mask=catalogue.active)
+            chosen = policy.select(catalogue)
+            assert chosen == twin.select(catalogue.features, mask=catalogue.active)
             for learner in (policy, twin):
                 learner.update(catalogue.features[chosen].copy(), catalogue.features[chosen, 0] + np.sin(learner.steps))
         change()
