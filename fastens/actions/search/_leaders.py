@@ -56,7 +56,7 @@ class Leaders(State):
 
     @inlined
     def allows(self, index: int) -> bool:
-        return self.filter.passes(index)
+        return self.filter.is_open != 0 or self.filter.allows(index)
 
     @inlined
     def _is_worse(self, score: float, index: int, place: int) -> bool:

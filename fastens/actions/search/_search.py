@@ -31,6 +31,7 @@ from fastens.kernels.products import largest_magnitude, rescale
 ROOM = 32
 """A search holds this many leaders by itself."""
 
+_SCREEN_SHARE = 4  # with more than one row in this many as candidates, screening all rows is quicker than scoring those
 _DRAW_FROM = 1024  # rows; among fewer, a random slate is found like any other
 
 
@@ -176,7 +177,7 @@ class Search(Requests):
         is_bare = self.k() == 1 and allowed.is_open
         if is_bare and self.columns.is_ready(scan.rows, self.chosen) and self.columns.sift(scan, theta):
             return
-        if allowed.listed:
+        if allowed.listed and not (self.searcher and allowed.span() * _SCREEN_SHARE > self.count()):
             scan.offer_candidates()
         elif self.searcher:
             self.waiting = 1

@@ -157,8 +157,8 @@ class Sieve(State):
             bits = simd.lanes_at_least(bounds, float32(level))
             if ceiling < math.inf:
                 bits &= ~simd.lanes_at_least(bounds, float32(ceiling))
-            self.scored += simd.count_bits(bits)
             if simd.count_bits(bits) > _CROWDED and ceiling == math.inf and order.size == 0:
+                self.scored += BLOCK
                 scan.offer_range(first, min(first + BLOCK, count))
                 simd.store(self.bounds, places[mark] * BLOCK, simd.splat(float32(-math.inf), BLOCK))  # no row twice
                 continue
@@ -170,8 +170,9 @@ class Sieve(State):
                 listed += scan.leaders.allows(index)
             if listed > CHUNK - BLOCK:
                 scan.offer_listed(listed)
-                listed = 0
+                self.scored, listed = self.scored + listed, 0
         scan.offer_listed(listed)
+        self.scored += listed
 
 
 @outlined
