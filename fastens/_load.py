@@ -12,9 +12,19 @@ from fastens.storage import Destination, read_archive
 
 
 def load(path: Destination) -> Any:
-    """The policy, `PerArm`, `Result` or `Comparison` in a file. It runs no code from the file.
+    """Whatever a `save` method wrote. It runs no code from the file.
 
-    A truncated, inconsistent, foreign or newer file raises ValueError.
+    Parameters
+    ----------
+    path
+        A path or a binary file. One that is truncated, inconsistent, foreign or newer raises ValueError.
+
+    Examples
+    --------
+    >>> import io, fastens as fe
+    >>> fe.FiniteActions([[1, 0], [0, 1]]).save(file := io.BytesIO())
+    >>> len(fe.load(file))
+    2
     """
     with read_archive(path) as (header, arrays):
         match header["kind"]:

@@ -1,5 +1,7 @@
 """Every Python example in the README and the docs runs, and the reference names everything public."""
 
+import doctest
+import importlib
 import re
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import fastens as fe
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCES = sorted(path.relative_to(ROOT) for path in (ROOT / "fastens").rglob("*.py"))
 
 
 def examples(page):
@@ -35,3 +38,25 @@ def test_links_lead_to_files(page):
 def test_the_reference_lists_every_public_name(module):
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+PUBLIC = {
+    f"{module.__name__}.{name}": value
+    for module in (fe, fe.data)
+    for name in module.__all__
+    if callable(value := getattr(module, name))
+}
+RETURNED_RECORDS = {"fastens.Replay", "fastens.data.Catalogue", "fastens.data.Labelled", "fastens.data.Log"}
+
+
+@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - RETURNED_RECORDS))
+def test_public_docstrings_have_an_example(name):
+    assert ">>>" in PUBLIC[name].__doc__
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", [path for path in SOURCES if ">>>" in (ROOT / path).read_text("utf-8")], ids=str)
+def test_examples_in_docstrings_run(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(".".join(path.with_suffix("").parts)))
+    assert (failed, attempted > 0) == (0, True)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastens._runtime import Array, check, compiled, inlined, shared
 from fastens.actions._base import ActionSet, Chooser
@@ -102,7 +103,19 @@ class _ClosedForm(ActionSet):
 
 
 class Ball(_ClosedForm):
-    """The actions with ‖x‖ ≤ radius."""
+    """The actions with ‖x‖ ≤ radius.
+
+    Parameters
+    ----------
+    dim, radius
+        The length of an action, and its largest norm.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> fe.Greedy(2, prior_mean=[3, -4]).select(fe.Ball(2)).round(6).tolist()
+    [0.6, -0.8]
+    """
 
     _widths_searchable = True
 
@@ -111,9 +124,23 @@ class Ball(_ClosedForm):
 
 
 class Ellipsoid(_ClosedForm):
-    """The actions center + A u with ‖u‖ ≤ 1. `axes` is the (d, d) matrix A, or the d lengths of its diagonal."""
+    """The actions center + A u with ‖u‖ ≤ 1.
 
-    def __init__(self, axes: Any, *, center: Any = None) -> None:
+    Parameters
+    ----------
+    axes
+        The (d, d) matrix A, or the d lengths of its diagonal.
+    center
+        The origin, unless it is given.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> fe.Greedy(2, prior_mean=[3, -4]).select(fe.Ellipsoid([5, 5], center=[1, 1])).round(6).tolist()
+    [4.0, -3.0]
+    """
+
+    def __init__(self, axes: ArrayLike, *, center: ArrayLike | None = None) -> None:
         matrix = check.floats(axes, "axes", (None,), (None, None))
         dim = check.integer(len(matrix), "the length of axes")
         check.require_shape(matrix, "axes", (dim,), (dim, dim))
@@ -123,9 +150,21 @@ class Ellipsoid(_ClosedForm):
 
 
 class Box(_ClosedForm):
-    """The actions with low ≤ x ≤ high in every coordinate. One of the two may be a number."""
+    """The actions with low ≤ x ≤ high in every coordinate.
 
-    def __init__(self, low: Any, high: Any) -> None:
+    Parameters
+    ----------
+    low, high
+        Vectors of one length. One of the two may be a number.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> fe.Greedy(2, prior_mean=[3, -4]).select(fe.Box(-1, [2, 2])).round(6).tolist()
+    [2.0, -1.0]
+    """
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         lows, highs = check.floats(low, "low", (), (None,)), check.floats(high, "high", (), (None,))
         if lows.ndim + highs.ndim == 0 or (lows.ndim and highs.ndim and lows.shape != highs.shape):
             raise ValueError(f"low and high must give one length d, not shapes {lows.shape} and {highs.shape}")
@@ -136,7 +175,19 @@ class Box(_ClosedForm):
 
 
 class Simplex(_ClosedForm):
-    """The actions with x ≥ 0 and Σx = 1."""
+    """The actions with x ≥ 0 and Σx = 1.
+
+    Parameters
+    ----------
+    dim
+        The length of an action.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> fe.Greedy(2, prior_mean=[3, -4]).select(fe.Simplex(2)).round(6).tolist()
+    [1.0, 0.0]
+    """
 
     def __init__(self, dim: int) -> None:
         super().__init__(_SIMPLEX, dim)

@@ -30,7 +30,15 @@ if TYPE_CHECKING:
 
 
 class Comparison(Mapping[str, Result]):
-    """Maps names to results whose runs are paired."""
+    """Maps names to results whose runs are paired.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> bandit = fe.LinearBandit([[1, 0], [0, 1]], theta=[1, 0])
+    >>> fe.compare({"greedy": fe.Greedy(2)}, bandit, horizon=10, runs=3)["greedy"].regret.shape
+    (3, 10)
+    """
 
     def __init__(self, results: Mapping[str, Result]) -> None:
         self._results = dict(results)

@@ -348,7 +348,7 @@ def _transpose_halves(builder: Any, vectors: list[Any]) -> list[Any]:
     """Four vectors of eight hold two blocks of 4 × 4, side by side. Transpose each."""
     zips, quarters = ([0, 8, 2, 10, 4, 12, 6, 14], [1, 9, 3, 11, 5, 13, 7, 15]), [0, 1, 8, 9, 4, 5, 12, 13]
     pairs = [[_shuffle(builder, vectors[k], vectors[k + 1], picks) for k in (0, 2)] for picks in zips]
-    return [_shuffle(builder, *pair, [pick + skip for pick in quarters]) for skip in (0, 2) for pair in pairs]
+    return [_shuffle(builder, a, b, [pick + skip for pick in quarters]) for skip in (0, 2) for a, b in pairs]
 
 
 @intrinsic

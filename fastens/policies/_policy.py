@@ -19,17 +19,13 @@ from fastens.actions import (
     Request,
     Simplex,
     choose,
-    names_of,
     solve,
-    widths_searchable,
 )
-from fastens.features import Context, cross_rows, require_crossing
+from fastens.features import Context, cross_rows
 from fastens.kernels.forms import PANEL
 from fastens.kernels.simd import padded
 from fastens.policies._base import FLOATS, NO_ROWS, magnitudes
-from fastens.policies._design import Design
-from fastens.policies._optimist import OptimistPlayer
-from fastens.policies._scorer import ScoringPlayer
+from fastens.policies._inputs import Inputs
 from fastens.policies._shortcuts import BRIEF_WORK
 
 Floats = NDArray[np.float64]
@@ -38,7 +34,7 @@ Rows = FiniteActions | ArrayLike
 _CALLS_BEFORE_BINDING = 256  # which cost about as much as the clerk that a binding takes for itself
 
 
-class Policy(Design):
+class Policy(Inputs):
     """A linear bandit policy. A subclass defines `build_exploration`, and passes its own options on.
 
     Its methods are safe to call from several threads. In `select`, `rank` and `probabilities`, a 2-D `context`,
@@ -361,7 +357,7 @@ class Policy(Design):
     def _choose(self, actions: Any) -> int:
         player, shortcuts = self._playing(), self._shortcuts
         player.make_room(actions)
-        if actions is shortcuts.catalogue and len(actions) * self.dim <= 4 * BRIEF_WORK:
+        if len(actions) * self.dim <= 4 * BRIEF_WORK and actions is shortcuts.catalogue:
             shortcuts.bare_calls += 1
             if shortcuts.bare_calls % _CALLS_BEFORE_BINDING == 0 and self.dim * self._cost() <= BRIEF_WORK:
                 binding = Binding(actions, player)
@@ -369,23 +365,6 @@ class Policy(Design):
         index = choose(actions, player)
         shortcuts.open()
         return index
-
-    def _is_plain(self, actions: Any) -> bool:
-        if type(actions) is not np.ndarray or actions.dtype != FLOAT64 or actions.ndim != 2:
-            return False
-        return actions.shape[1] == self.dim and len(actions) > 0 and actions.flags.c_contiguous
-
-    def _require_playable(self, actions: Any) -> None:
-        if actions.dim != self.dim:
-            raise ValueError(f"actions has dim {actions.dim}, but the policy has dim {self.dim}")
-        if isinstance(actions, ActionSet) and not isinstance(actions, FiniteActions):
-            player = self._player or self._new_player()
-            is_optimist = isinstance(player, OptimistPlayer)
-            if isinstance(player, ScoringPlayer) and not (is_optimist and widths_searchable(actions)):
-                raise TypeError(
-                    f"{type(self).__name__} cannot play a {type(actions).__name__}: its score can be maximised only "
-                    f"over a finite set{' or a Ball' * is_optimist}. Policies that draw a θ play any set."
-                )
 
     def _select_vectors(self, actions: ActionSet, size: int | None, finite_only: dict[str, Any]) -> Array:
         self._require_playable(actions)
@@ -416,65 +395,6 @@ class Policy(Design):
         self._adopt(found)
         return request.result(slates), chances[0] if with_chances and not request.batched else chances
 
-    def _finite(
-        self, actions: Any, context: Any, size: int | None, found: dict[str, Any], method: str
-    ) -> tuple[Any, Array, int | None]:
-        """The actions and the contexts as `serve` takes them, and the number of requests if they make a batch."""
-        batch = None if size is None else check.integer(size, "size", low=0)
-        if context is None and actions is self._shortcuts.catalogue:
-            self._playing().make_room(actions)
-            return actions, NO_ROWS, batch
-        if isinstance(actions, FiniteActions):
-            self._admit(actions, context is not None, found)
-            length = actions.dim
-        elif isinstance(actions, ActionSet):
-            raise TypeError(f"{method} needs a finite action set, not {type(actions).__name__}")
-        else:
-            wanted = self.dim if context is None else None
-            actions = check.numeric(self._aligned(actions, "actions", self._role(actions, context), found), "actions")
-            check.require_shape(actions, "actions", (None, wanted), (None, None, wanted))
-            batch, length = _batch_of(actions, 3, "actions", batch), actions.shape[-1]
-        if context is None:
-            return actions, NO_ROWS, batch
-        contexts = self._contexts(context, length, "actions", found)
-        return actions, np.atleast_2d(contexts), _batch_of(contexts, 2, "context", batch)
-
-    def _admit(self, catalogue: FiniteActions, is_crossed: bool, found: dict[str, Any]) -> None:
-        if not is_crossed:
-            self._require_playable(catalogue)
-        role, names = "_names" if catalogue.dim == self.dim else "_action_names", names_of(catalogue)
-        if names and (known := getattr(self, role)) != names:
-            if known:
-                raise ValueError(f"actions has the columns {list(names)}, but {list(known)} are expected")
-            found[role] = names
-        self._playing().make_room(catalogue)
-        if not (is_crossed or found):
-            self._shortcuts.catalogue = catalogue
-
-    def _role(self, rows: Any, context: Any) -> str:
-        """The attribute that holds the names of their columns."""
-        is_part = context is not None and len(check.column_names(rows) or ()) != self.dim
-        return "_action_names" if is_part else "_names"
-
-    def _contexts(self, context: Any, length: int, name: str, found: dict[str, Any]) -> Array:
-        contexts = check.floats(
-            self._aligned(context, "context", "_context_names", found), "context", (None,), (None, None)
-        )
-        require_crossing(self.dim, contexts.shape[-1], length, name)
-        return contexts
-
-    def _pairs(self, x: Any, name: str, context: Any, found: dict[str, Any]) -> tuple[Array, Array, int | None]:
-        """Rows, their contexts if any, and the number of pairs if either is a batch."""
-        if context is None:
-            rows = self._rows(x, name, found)
-            return rows.reshape(-1, self.dim), NO_ROWS, _batch_of(rows, 2, name, None)
-        rows = check.floats(self._aligned(x, name, self._role(x, context), found), name, (None,), (None, None))
-        contexts = self._contexts(context, rows.shape[-1], name, found)
-        count = _batch_of(contexts, 2, "context", _batch_of(rows, 2, name, None))
-        rows, contexts = np.atleast_2d(rows, contexts)
-        check.require_finite(magnitudes(rows) * magnitudes(contexts), f"context times {name}")
-        return rows, contexts, count
-
     def _evaluate(self, X: Any, context: Any, panel: Array) -> Any:
         with self._lock:
             rows, contexts, count = self._pairs(X, "X", context, {})
@@ -496,12 +416,3 @@ class Policy(Design):
             return magnitudes(rows) * (1.0 if context is None else magnitudes(contexts))
 
         return self._teach(part_of, (np.zeros(count, np.int64), *self._outcomes(sizes, count, reward, weight)), found)
-
-
-def _batch_of(array: Array, axes: int, name: str, batch: int | None) -> int | None:
-    """The number of requests, which `array` sets if it has this many axes."""
-    if array.ndim < axes:
-        return batch
-    if batch not in (None, len(array)):
-        raise ValueError(f"{name} is for {len(array)} requests or rows, but the other arguments are for {batch}")
-    return len(array)

@@ -1,5 +1,7 @@
 """More features for a policy that has learnt, as if they had been 0 all along."""
 
+from typing import Any
+
 import numpy as np
 
 from fastens._runtime import Array, restore, saved_arrays
@@ -26,7 +28,8 @@ def carry_over(old: BasePolicy, new: BasePolicy, places: Array) -> None:
             field = name.rpartition(".")[2]
             axes = _FEATURE_AXES.get(field, 0) if values.size or field == "rows" else 0
             fresh = np.zeros((*values.shape[:-1], new.dim)) if field == "rows" else arrays[name].copy()
-            fresh[(..., *np.ix_(*[places] * axes))] = values
+            index: Any = (..., *np.ix_(*[places] * axes))
+            fresh[index] = values
             arrays[name] = fresh
         restore(target, arrays)
         for learner in learners_of(target):
@@ -42,7 +45,7 @@ def _make_triangular(learner: Learner) -> None:
     """Factor V again, as its features have changed their order."""
     fit, dim = learner.fit, learner.fit.dim
     unit, pivots = fit.solver.matrix[:dim, :dim], fit.solver.pivots[:dim]
-    root = np.linalg.qr(np.sqrt(pivots)[:, None] * unit, mode="r")
+    root = np.linalg.qr(np.sqrt(pivots)[:, None] * unit).R
     unit[:], pivots[:] = root / root.diagonal()[:, None], root.diagonal() ** 2
     for solution in (fit, learner.baseline)[: 1 + bool(learner.baseline.dim)]:
         fit.solver.rotate(solution.theta, solution.rotated)

@@ -17,6 +17,13 @@ class Result:
     `diagnostics` maps each name that an observer returned to an array of shape (runs, checkpoints, …).
     With `trace=True`, `actions` and `rewards` have a row for each run and a column for each round; otherwise they
     are None. An action is an index, or a vector of an infinite set. A round with no feedback has the reward NaN.
+
+    Examples
+    --------
+    >>> import fastens as fe
+    >>> bandit = fe.LinearBandit([[1, 0], [0, 1]], theta=[1, 0])
+    >>> fe.simulate(fe.Greedy(2), bandit, horizon=10, runs=3, trace=True).actions.shape
+    (3, 10)
     """
 
     actions: Array | None = None

@@ -1,5 +1,6 @@
 """What a function reads from outside itself."""
 
+import builtins
 import dis
 import functools
 import sys
@@ -15,7 +16,7 @@ _ATTRIBUTE_SHIFTS = {dis.opmap["LOAD_ATTR"]: int(sys.version_info >= (3, 12)), d
 def outside_values(function: FunctionType) -> Iterator[Any]:
     """The values of its globals and its closure right now; of `module.name`, the attribute. Undefined is `...`."""
     for first, *attributes in _global_paths(function.__code__):
-        value = function.__globals__.get(first, function.__builtins__.get(first, ...))
+        value = function.__globals__.get(first, vars(builtins).get(first, ...))
         for name in attributes:
             if not isinstance(value, ModuleType):
                 break
