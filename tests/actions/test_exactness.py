@@ -201,7 +201,7 @@ def test_a_batch_that_shares_passes_is_exact(rng, kind):
 @pytest.mark.parametrize("kind", FEATURES)
 def test_the_coarse_copy_of_a_large_catalogue(rng, kind):
     dim = int(rng.choice([9, 25, 64, 255]))
-    features = FEATURES[kind](rng, 2**20 // dim + 3, dim).astype(rng.choice(["f4", "f8"]))
+    features = FEATURES[kind](rng, 2**21 // dim + 3, dim).astype(rng.choice(["f4", "f8"]))
     catalogue, mask = fe.FiniteActions(features), mask_for(rng, len(features), 0.5, 1)
     search = idle_search(catalogue)
     for name, make in QUERIES.items():

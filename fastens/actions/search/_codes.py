@@ -17,7 +17,7 @@ MISFIT = 2.0**90
 
 _LARGEST_FINE, _LARGEST_COARSE = 127.0, 7.49
 _SCALE_RANGE = 2.0**40
-_COARSE_FROM = 2**20  # entries; fewer come quickly enough from the cache
+_COARSE_FROM = 2**21  # entries; fewer come quickly enough from the cache
 _COARSE_LEAST_DIM = 8
 
 
