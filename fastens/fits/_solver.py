@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, get_args
 import numpy as np
 
 from fastens._runtime import Array, State, compiled, inlined, outlined, require
-from fastens.fits._pending import PENDING_FROM_DIM, Pending
+from fastens.fits._pending import Pending
 from fastens.fits._prior import Prior
 from fastens.kernels import simd
 from fastens.kernels.factors import (
@@ -18,13 +18,17 @@ from fastens.kernels.factors import (
     update_factors,
 )
 from fastens.kernels.forms import inverse_forms, symmetric_forms
-from fastens.kernels.products import clear, combine, copy, divide, dot, multiply, rescale, rescale_rows
-from fastens.kernels.rank_one import add_square, multiply_symmetric
+from fastens.kernels.products import clear, combine, copy, divide, dot, multiply, rescale
 
 SolverName = Literal["auto", "sherman-morrison", "cholesky"]
 SOLVERS = get_args(SolverName)
 _RISK_LIMIT = 1e7  # of trace(V) · max diag(V⁻¹) · √rows, which follows the relative error in units of 2⁻⁵³
 _LARGEST_GROWTH = 1e30
+
+
+@inlined
+def _is_small_risk(condition: float, rows: float) -> bool:
+    return condition * condition * (rows + 1.0) <= _RISK_LIMIT * _RISK_LIMIT
 
 
 class Solver(State):
@@ -71,7 +75,7 @@ class Solver(State):
             work=np.zeros(size),
             pivots=pivots,
             turns=np.zeros((3, size)),
-            pending=Pending(dim, used=defers and dim >= PENDING_FROM_DIM and name == "auto" and not factored),
+            pending=Pending(dim, defers=defers and name == "auto" and not factored),
             spare=np.zeros((size * (draws and forced), size)),
             matrix=matrix,
         )
@@ -90,10 +94,10 @@ class Solver(State):
     @compiled
     def is_safe(self, squares: float, rows: float, widening: float) -> bool:
         """Whether V⁻¹ would stay accurate through rows of this total squared norm, and with its diagonal widened."""
-        size = (self.trace + squares) * widening * math.sqrt(rows + 1.0)
-        if size * self.widest > _RISK_LIMIT:
+        size = (self.trace + squares) * widening
+        if not _is_small_risk(size * self.widest, rows):
             self.measure()
-        return size * self.widest <= _RISK_LIMIT
+        return _is_small_risk(size * self.widest, rows)
 
     @outlined
     def measure(self) -> None:
@@ -122,25 +126,17 @@ class Solver(State):
     @compiled
     def add(self, row: Array, squares: float, sign: float) -> None:
         """V += sign · row rowᵀ, where `squares` is the row's squared norm. Each solution must then `follow`."""
-        gain, pending = self.gain, self.pending
         if self.factored:
             copy(self.work, row)
-            self.record(self._add_to_factors(sign), squares, sign)
-            return
-        defers = len(pending.rows) > 0 and sign > 0.0
-        if defers:
-            pending.make_room(self.matrix)
-        elif pending.count:
-            pending.settle(self.matrix)
-        self._multiply(row, gain)
-        self.record(max(dot(row, gain), 0.0), squares, sign)  # rounding can make it negative outside the safe range
-        shrink = self.shrink
-        rescale(gain, shrink, gain)
-        if defers:
-            pending.append(gain)
+            variance = self._add_to_factors(sign)
         else:
-            add_square(self.matrix, -sign, gain)
-        rescale(gain, sign * shrink, gain)
+            self.pending.make_room(self.matrix)
+            self.pending.multiply(self.matrix, row, self.gain)
+            variance = max(dot(row, self.gain), 0.0)  # rounding can make it negative outside the safe range
+            weight = sign / (1.0 + sign * variance)
+            self.pending.add(self.matrix, -weight, self.gain)
+            rescale(self.gain, weight, self.gain)
+        self.record(variance, squares, sign)
 
     @outlined
     def _add_to_factors(self, sign: float) -> float:
@@ -177,8 +173,7 @@ class Solver(State):
             for j in range(self.dim):
                 self.pivots[j] *= factor
         else:
-            self.pending.settle(self.matrix)
-            rescale_rows(self.matrix[: self.dim], 1.0 / factor)
+            self.pending.rescale(self.matrix, 1.0 / factor)
             self.widest /= 1.0 if self.unsafe else factor
         self.trace *= factor
         self.log_det += self.dim * math.log(factor)
@@ -207,14 +202,7 @@ class Solver(State):
             self.solve_halfway(vector, out)
             self.substitute(out, out)
         else:
-            self._multiply(vector, out)
-
-    @inlined
-    def _multiply(self, vector: Array, out: Array) -> None:
-        if len(self.pending.rows):
             self.pending.multiply(self.matrix, vector, out)
-        else:
-            multiply_symmetric(self.matrix, vector, out)
 
     @compiled
     def variance_of(self, x: Array) -> float:
@@ -256,7 +244,7 @@ class Solver(State):
     @outlined
     def write_inverse(self, out: Array) -> None:
         for j in range(len(out)):
-            if self.factored or self.pending.count:
+            if self.factored or self.pending.count or self.pending.is_stale:
                 clear(self.work)
                 self.work[j] = 1.0
                 self.solve(self.work, out[j])

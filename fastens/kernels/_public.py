@@ -36,7 +36,7 @@ def sherman_morrison(inverse: Array, x: Array, work: Array) -> float:
         work[j] *= shrink
         for i in range(j + 1):
             inverse[j, i] = inverse[i, j] = inverse[i, j] - work[i] * work[j]
-    add_square(inverse, -1.0, work)
+    add_square(inverse, -1.0, work, False)
     return variance
 
 

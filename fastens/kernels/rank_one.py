@@ -9,8 +9,7 @@ from fastens._runtime import Array, compiled, inlined
 from fastens.kernels import simd
 from fastens.kernels.products import add_four, add_multiples, dot, load_four, multiply, rescale, score_rows, store_four
 
-DIAGONAL_BLOCK = 8
-"""`multiply_lower` reads a matrix up to its diagonal blocks of this size."""
+_DIAGONAL_BLOCK = 8
 _NARROW = 16
 _FIRST_ROWS = np.arange(16)  # as many as `apply_updates` takes
 
@@ -22,17 +21,23 @@ def _four_items(vector: Array, start: int) -> tuple[float, float, float, float]:
 
 
 @inlined
+def _sum_of_rows(matrix: Array, start: int, stop: int, column: int, vector: Array) -> Any:
+    """vector[start:stop] @ matrix[start:stop, column : column + 4]."""
+    a = b = c = d = simd.splat(0.0, 4)
+    for row in range(start, stop, 4):
+        block, factors = load_four(matrix, row, column, a), _four_items(vector, row)
+        a, b = simd.multiply_add(factors[0], block[0], a), simd.multiply_add(factors[1], block[1], b)
+        c, d = simd.multiply_add(factors[2], block[2], c), simd.multiply_add(factors[3], block[3], d)
+    return simd.add(simd.add(a, b), simd.add(c, d))
+
+
+@inlined
 def multiply_symmetric(matrix: Array, vector: Array, out: Array) -> None:
     """`multiply` for a symmetric matrix, as a sum of its rows where that is quicker than taking totals."""
     size = len(matrix)
     if size <= _NARROW:
         for column in range(0, size, 4):
-            a = b = c = d = simd.splat(0.0, 4)
-            for row in range(0, size, 4):
-                block, factors = load_four(matrix, row, column, a), _four_items(vector, row)
-                a, b = simd.multiply_add(factors[0], block[0], a), simd.multiply_add(factors[1], block[1], b)
-                c, d = simd.multiply_add(factors[2], block[2], c), simd.multiply_add(factors[3], block[3], d)
-            simd.store(out, column, simd.add(simd.add(a, b), simd.add(c, d)))
+            simd.store(out, column, _sum_of_rows(matrix, 0, size, column, vector))
     elif size % 32 == 0:
         for column in range(0, size, 32):
             total = simd.splat(0.0, 32)
@@ -41,6 +46,12 @@ def multiply_symmetric(matrix: Array, vector: Array, out: Array) -> None:
             simd.store(out, column, total)
     else:
         multiply(matrix, vector, out)
+
+
+@inlined
+def lower_length(row: int, size: int) -> int:
+    """How much of a row is in the lower half of a matrix, which ends with whole blocks on the diagonal."""
+    return min((row & -_DIAGONAL_BLOCK) + _DIAGONAL_BLOCK, size)
 
 
 @inlined
@@ -53,21 +64,19 @@ def _both_ways(block: Any, part: Any, dots: Any, factors: Any, total: Any) -> An
 
 @inlined
 def _finish_four(matrix: Array, row: int, vector: Array, out: Array, dots: Any) -> None:
-    total, start = simd.splat(0.0, 4), row & -DIAGONAL_BLOCK
-    for k in range(start, min(start + DIAGONAL_BLOCK, len(matrix))):
-        total = simd.multiply_add(simd.item(vector, k), simd.load(total, matrix, (k, row)), total)
-    simd.store(out, row, simd.add(total, simd.totals(*dots)))
+    block = _sum_of_rows(matrix, row & -_DIAGONAL_BLOCK, lower_length(row, len(matrix)), row, vector)
+    simd.store(out, row, simd.add(block, simd.totals(*dots)))
 
 
 @inlined
 def multiply_lower(matrix: Array, vector: Array, out: Array) -> None:
-    """`multiply_symmetric` from half of the matrix. It takes eight rows at a time if the registers hold them."""
+    """`multiply_symmetric` from the lower half. It takes eight rows at a time if the registers hold them."""
     zero, row = simd.splat(0.0, 8), 0
     while row < len(matrix):
         is_eight = simd.has_wide_registers() and row + 8 <= len(matrix)
         upper = lower = zero, zero, zero, zero
         factors = _four_items(vector, row), _four_items(vector, row + 4 * is_eight)
-        for column in range(0, row & -DIAGONAL_BLOCK, 8):
+        for column in range(0, row & -_DIAGONAL_BLOCK, 8):
             part, total = simd.load(zero, vector, column), simd.load(zero, out, column)
             upper, total = _both_ways(load_four(matrix, row, column, zero), part, upper, factors[0], total)
             if is_eight:
@@ -80,14 +89,15 @@ def multiply_lower(matrix: Array, vector: Array, out: Array) -> None:
 
 
 @inlined
-def add_square(matrix: Array, sign: float, w: Array) -> None:
-    """matrix += sign · wwᵀ over whole fours, which keeps it exactly symmetric."""
+def add_square(matrix: Array, weight: float, g: Array, is_half: bool) -> None:
+    """matrix += weight · ggᵀ over whole fours, or over what `multiply_lower` reads. It stays exactly symmetric."""
     whole = len(matrix) & -4
     for row in range(whole - 4, -1, -4):  # backwards, to start on the rows that a product left in the cache
-        factors = _four_items(w, row)
-        for column in range(0, whole, 4):
-            part = simd.multiply(sign, simd.load(simd.splat(0.0, 4), w, column))
-            store_four(matrix, row, column, add_four(load_four(matrix, row, column, part), factors, part))
+        a, b, c, d = _four_items(g, row)
+        for column in range(0, lower_length(row, whole) if is_half else whole, 4):
+            part = simd.load(simd.splat(0.0, 4), g, column)
+            squares = simd.multiply(a, part), simd.multiply(b, part), simd.multiply(c, part), simd.multiply(d, part)
+            store_four(matrix, row, column, add_four(load_four(matrix, row, column, part), squares, weight))
 
 
 @compiled

@@ -78,7 +78,9 @@ class ArmPlayer(Player):
 
     @inlined
     def settle(self) -> int:
-        """Learners of arms keep no rows waiting."""
+        """Learners of arms keep no rows waiting, so their shapes never change."""
+        for arm in range(self.stack.count):
+            self.at(arm).settle()
         return 0
 
     @inlined

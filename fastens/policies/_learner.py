@@ -205,6 +205,6 @@ class Learner(State):
     def settle(self) -> int:
         """Bring the saved fields up to date. Returns a number that settles their shapes."""
         solver = self.fit.solver
-        if solver.pending.count:
+        if solver.pending.is_stale:
             solver.pending.mirror(solver.matrix)
         return self.exploration._settle() * (len(solver.pending.rows) + 1) + solver.pending.count

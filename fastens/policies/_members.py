@@ -24,6 +24,7 @@ from fastens.kernels.random import GAUSSIAN, TILE
 from fastens.kernels.simd import padded, prefetch
 
 _BUFFER = 64
+_CACHED_ENTRIES = 3072  # of the rows that wait for a large ensemble, which should stay in the first-level cache
 _STAGGER = 8  # a cache line: rows an even number of lines apart would compete for the same few sets
 _WIDEST_DECAY = 1e20
 _SUMS = {"vectors": ("count", "dim")}
@@ -158,10 +159,11 @@ class TiledSums(Buffered):
 
     def __init__(self, count: int, dim: int, law: int) -> None:
         width = padded(dim) + _STAGGER * (padded(dim) % (2 * _STAGGER) == 0)
-        seen, rows = np.zeros(padded(count, TILE) // TILE, np.int64), np.zeros((_BUFFER, width))
-        targets = np.zeros((_BUFFER, TILE))
+        capacity = max(_BUFFER, min(count // TILE, _CACHED_ENTRIES // width))
+        seen, rows = np.zeros(padded(count, TILE) // TILE, np.int64), np.zeros((capacity, width))
+        targets = np.zeros((capacity, TILE))
         super().__init__(
-            count, dim, law, tiles=True, capacity=_BUFFER, filled=0, decay=1.0, seen=seen, rows=rows, targets=targets
+            count, dim, law, tiles=True, capacity=capacity, filled=0, decay=1.0, seen=seen, rows=rows, targets=targets
         )
 
     @outlined
