@@ -84,6 +84,15 @@ def add_to_columns(sums: Array, targets: Array, rows: Array, length: int) -> Non
 
 
 @inlined
+def add_to_four_rows(sums: Array, member: int, targets: Any, row: Array) -> None:
+    """Add one padded row to four sums, times the lanes of `targets`."""
+    factors = simd.lane(targets, 0), simd.lane(targets, 1), simd.lane(targets, 2), simd.lane(targets, 3)
+    for column in range(0, row.size, 4):
+        block = load_four(sums, member, column, targets)
+        store_four(sums, member, column, add_four(block, factors, simd.load(targets, row, column)))
+
+
+@inlined
 def _load_columns(sums: Array, member: int, column: int, dim: int) -> Any:
     """Four coordinates of eight members, with a member in each lane."""
     four, eight = simd.splat(0.0, 4), simd.splat(0.0, 8)

@@ -13,8 +13,9 @@ from fastens.fits import DEFAULT_REGULARIZATION, Fit, Link, Observation, Regular
 from fastens.kernels import random
 from fastens.kernels.random import LAW_VARIANCES, LAWS
 from fastens.policies._exploration import Exploration
+from fastens.policies._gaussian_sums import GaussianSums
 from fastens.policies._inspection import possible_parameters
-from fastens.policies._members import GaussianSums, SolvedMembers, TiledSums
+from fastens.policies._members import SolvedMembers, TiledSums
 from fastens.policies._options import OPTION_TYPES
 from fastens.policies._policy import Floats, Policy
 from fastens.policies._scale import ConfidenceScale, ScaleLike

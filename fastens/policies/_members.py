@@ -1,4 +1,4 @@
-"""Three ways to keep an ensemble's sums S_j. Each can `read` ±V⁻¹S_j for a member j."""
+"""Ways to keep an ensemble's sums S_j. Each can `read` ±V⁻¹S_j for a member j."""
 
 import math
 from typing import Any, ClassVar
@@ -7,27 +7,26 @@ import numpy as np
 
 from fastens._runtime import Array, State, compiled, inlined, outlined, require
 from fastens.fits import Fit
-from fastens.kernels import random
-from fastens.kernels.outer import add_products, add_random_multiples
+from fastens.kernels import random, simd
+from fastens.kernels.outer import add_random_multiples, add_to_four_rows
 from fastens.kernels.products import (
-    add_multiples,
     clear,
     combine,
     copy,
     multiply,
+    partial_dots,
     rescale,
     rescale_into,
     rescale_rows,
-    score_rows,
 )
 from fastens.kernels.random import GAUSSIAN, TILE
-from fastens.kernels.simd import padded, prefetch
+from fastens.kernels.simd import padded
 
-_BUFFER = 64
+LEAST_CAPACITY = 64
 _CACHED_ENTRIES = 3072  # of the rows that wait for a large ensemble, which should stay in the first-level cache
 _STAGGER = 8  # a cache line: rows an even number of lines apart would compete for the same few sets
 _WIDEST_DECAY = 1e20
-_SUMS = {"vectors": ("count", "dim")}
+SUMS = {"vectors": ("count", "dim")}
 _STREAMS = {"streams": (None, "stream_count")}
 
 
@@ -154,12 +153,12 @@ class TiledSums(Buffered):
     Each tile has its own streams and adds rows in order, so its sums do not depend on when it is read.
     """
 
-    saved: ClassVar = _SUMS | _STREAMS | {"decay": ()}
+    saved: ClassVar = SUMS | _STREAMS | {"decay": ()}
     targets: Array
 
     def __init__(self, count: int, dim: int, law: int) -> None:
         width = padded(dim) + _STAGGER * (padded(dim) % (2 * _STAGGER) == 0)
-        capacity = max(_BUFFER, min(count // TILE, _CACHED_ENTRIES // width))
+        capacity = max(LEAST_CAPACITY, min(count // TILE, _CACHED_ENTRIES // width))
         seen, rows = np.zeros(padded(count, TILE) // TILE, np.int64), np.zeros((capacity, width))
         targets = np.zeros((capacity, TILE))
         super().__init__(
@@ -181,139 +180,17 @@ class TiledSums(Buffered):
         self._solve(fit, member, sign, out)
 
 
-@inlined
-def _fetch_row(matrix: Array, row: int) -> None:
-    """Both ends, which is all of a short row. The hardware follows a long one by itself."""
-    prefetch(matrix, (row, 0))
-    prefetch(matrix, (row, matrix.shape[1] - 1))
-
-
-@outlined
-def _compress(block: Array, out: Array) -> None:
-    """Gram–Schmidt: d rows `out` with outᵀout = blockᵀblock, whatever the rank. It uses up `block`."""
-    for k in range(len(out)):
-        start = k & -4
-        clear(out[k])
-        products = out[k, start:]
-        for i in range(len(block)):
-            combine(products, block[i, k], block[i, start:], products)
-        squares = out[k, k]
-        if squares < 1e-290:
-            clear(products)
-            continue
-        for i in range(len(block)):
-            combine(block[i, start:], -block[i, k] / squares, products, block[i, start:])
-        rescale(products, 1.0 / math.sqrt(squares), products)
-
-
-class GaussianSums(Buffered):
-    """Gaussian targets. All that a member has missed since time s is one draw from N(0, V_t − V_s).
-
-    The buffer holds about 2m rows. Above it stand levels that each compress 2d rows of the level below into d
-    with the same Gram matrix, so any stretch of history is covered by O(d log m) rows.
-    """
-
-    saved: ClassVar = (
-        _SUMS | {"rows": ("filled", "dim")} | dict.fromkeys(("filled", "seen", "decay", "key", "clock"), ())
-    )
-    levels: int
-    compressed: int  # how many of the rows the levels stand for
-    key: int
-    clock: int  # numbers the first row of the buffer
-    stream: Array
-    block: Array
-    cover: Array  # the rows that stand for what a member has missed
-    normals: Array
-
-    def __init__(self, count: int, dim: int, law: int) -> None:
-        capacity = max(_BUFFER, 2 * count)
-        levels = max(0, (capacity // (8 * dim)).bit_length() - 1)
-        rows = np.zeros((sum(capacity >> level for level in range(levels + 1)), padded(dim)))
-        block = np.zeros((2 * dim if levels else 0, padded(dim)))
-        numbers = {"capacity": capacity, "levels": levels, "decay": 1.0}
-        numbers |= dict.fromkeys(("filled", "compressed", "key", "clock"), 0)
-        arrays = {"stream": random.new_stream(), "block": block, "seen": np.zeros(count, np.int64), "rows": rows}
-        longest_cover = padded(4 * dim * levels + (capacity >> levels))
-        arrays |= {"cover": np.zeros(longest_cover, np.int64), "normals": np.zeros(longest_cover)}
-        super().__init__(count, dim, law, tiles=False, **numbers, **arrays)
-
-    @inlined
-    def reseed(self, stream: Array) -> None:
-        self.key = random.next_key(stream)
-
-    @inlined
-    def settle(self) -> int:
-        """Rows go on waiting, since what a member draws depends on when it catches up."""
-        return self.filled
-
-    @inlined
-    def after_flush(self) -> None:
-        self.clock, self.compressed = self.clock + self.capacity, 0
-
-    @outlined
-    def _compress_next(self) -> None:
-        self.compressed += 2 * self.dim
-        dim, base, filled = self.dim, 0, self.compressed
-        for level in range(self.levels):
-            if filled % (2 * dim):
-                break
-            for i in range(2 * dim):
-                copy(self.block[i], self.rows[base + filled - 2 * dim + i])
-            base += self.capacity >> level
-            filled //= 2
-            _compress(self.block, self.rows[base + filled - dim : base + filled])
-
-    @inlined
-    def _list_rows(self, count: int, start: int, stop: int) -> int:
-        """Append to the `count` rows in `cover`, and have them fetched while their normals are drawn."""
-        for row in range(start, stop):
-            self.cover[count + row - start] = row
-            _fetch_row(self.rows, row)
-        return count + stop - start
-
-    @outlined
-    def catch_up(self, member: int) -> None:
-        _fetch_row(self.vectors, member)
-        start, stop, span = self.seen[member], self.filled, 2 * self.dim
-        if start == stop:
-            return
-        while self.compressed + span <= stop:
-            self._compress_next()
-        # Keyed on when the member was last read, so that a look at a copy draws what the next read will.
-        random.seed(self.stream, self.key, member, self.clock + start)
-        count = base = 0
-        for level in range(self.levels):
-            first, last = (start + span - 1) // span * span, stop // span * span
-            if first >= last:
-                break
-            count = self._list_rows(count, base + start, base + first)
-            count = self._list_rows(count, base + last, base + stop)
-            start, stop, base = first // 2, last // 2, base + (self.capacity >> level)
-        count = self._list_rows(count, base + start, base + stop)
-        random.draw_normals(self.stream, self.normals, count)
-        add_multiples(self.vectors[member], self.normals, self.rows, self.cover[:count])
-        self.seen[member] = self.filled
-
-    @inlined
-    def read(self, fit: Fit, member: int, sign: float, out: Array) -> None:
-        self.catch_up(member)
-        self._solve(fit, member, sign, out)
-
-
 class SolvedMembers(Members):
     """Algorithm 2: vectors[j] is V⁻¹S_j itself, so a read costs O(d). It draws the targets of `TiledSums`.
 
     That recursion drifts where V⁻¹ itself would, so once V is factored, vectors[j] is S_j.
     """
 
-    saved: ClassVar = _SUMS | _STREAMS
+    saved: ClassVar = SUMS | _STREAMS
     targets: Array
-    scores: Array
-    direction: Array
 
     def __init__(self, count: int, dim: int, law: int) -> None:
-        scratch = {"targets": np.zeros((1, TILE)), "scores": np.zeros(TILE), "direction": np.zeros((1, padded(dim)))}
-        super().__init__(count, dim, law, tiles=True, **scratch)
+        super().__init__(count, dim, law, tiles=True, targets=np.zeros((1, TILE)))
 
     @inlined
     def assign(self, fit: Fit, member: int, total: Array) -> None:
@@ -325,17 +202,19 @@ class SolvedMembers(Members):
     @compiled
     def add(self, fit: Fit, x: Array, factor: float) -> None:
         targets, is_solved = self.targets, not fit.solver.factored
-        copy(self.direction[0], fit.solver.gain if is_solved else x)
+        direction = fit.solver.gain if is_solved else x
         for tile in range(len(self.vectors) // TILE):
             if self.law == GAUSSIAN:
-                random.fill_normal(self.streams[0, 4 * tile : 4 * tile + 4], targets[0], 1.0)
+                random.draw_normals(self.streams[0, 4 * tile : 4 * tile + 4], targets[0], TILE)
             else:
                 random.fill_bounded(self.streams, 4 * tile, self.law, targets, 1)
-            rescale(targets[0], factor, targets[0])
-            if is_solved:
-                score_rows(self.vectors, tile * TILE, (tile + 1) * TILE, x, self.scores)
-                combine(targets[0], -1.0, self.scores, targets[0])
-            add_products(self.vectors[tile * TILE : (tile + 1) * TILE], targets, self.direction)
+            for lane in range(0, TILE, 4):
+                j = tile * TILE + lane
+                errors = simd.multiply(factor, simd.load(simd.splat(0.0, 4), targets, (0, lane)))
+                if is_solved:
+                    scores = simd.totals(*partial_dots(self.vectors, (j, j + 1, j + 2, j + 3), x, 0, x.size))
+                    errors = simd.multiply_add(-1.0, scores, errors)
+                add_to_four_rows(self.vectors, j, errors, direction)
 
     @inlined
     def discount(self, fit: Fit, factor: float) -> None:
@@ -343,7 +222,7 @@ class SolvedMembers(Members):
 
     @outlined
     def after_factoring(self, fit: Fit) -> None:
-        unit, pivots, rotated = fit.solver.matrix, fit.solver.pivots, self.direction[0]
+        unit, pivots, rotated = fit.solver.matrix, fit.solver.pivots, self.work
         for member in range(len(self.vectors)):
             total = self.vectors[member]
             multiply(unit, total, rotated)

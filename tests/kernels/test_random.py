@@ -54,6 +54,14 @@ def test_normals_are_right_in_the_body_the_wedges_and_the_tails():
     assert_white(draws.reshape(-1, 5))
 
 
+@pytest.mark.parametrize("count", [0, 1, 6, 3003])
+def test_a_vector_of_normals_is_the_next_ones_and_then_zeros(count):
+    stream, twin, size = stream_of(8), stream_of(8), -(-count // 4) * 4
+    random.draw_normals(stream, out := np.full(size + 4, 7.0), count)
+    assert_array_equal(out, [*normals(twin, count), *[0] * (size - count), 7, 7, 7, 7])
+    assert_array_equal(stream, twin)
+
+
 def test_neighbouring_seeds_and_indices_give_unrelated_streams():
     firsts = np.array([[normals(stream_of(seed, index), 1)[0] for index in range(120)] for seed in range(120)])
     assert np.unique(firsts).size == firsts.size

@@ -1,0 +1,49 @@
+"""Work that a step puts off (θ̂ under the factors, the upper half of a wide inverse) never shows."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastens as fe
+from tests.reference.ridge import RidgeFit
+
+
+@pytest.mark.parametrize("make", [fe.EnsembleSampling, fe.ThompsonSampling, fe.Greedy, fe.LinUCB])
+@pytest.mark.parametrize("options", [{}, {"epsilon": 0.5}, {"regularization": "auto"}])
+def test_a_run_under_the_factors_is_the_same_if_theta_is_solved_after_every_round(rng, make, options):
+    X = rng.standard_normal((17, 6))
+    policy, bandit = make(6, solver="cholesky", **options), fe.LinearBandit(X, rng.standard_normal(6))
+    thetas = []
+
+    def observe(policy, environment):
+        thetas.append(policy.theta)
+        return {"steps": policy.steps}
+
+    settings = {"horizon": 40, "runs": 1, "seed": 1, "trace": True, "progress": False}
+    watched = fe.simulate(policy, bandit, checkpoints=40, observe=observe, **settings)
+    assert_array_equal(fe.simulate(policy, bandit, **settings).actions, watched.actions)
+    if "regularization" not in options:
+        assert_allclose(thetas[-1], RidgeFit(X[watched.actions[0]], watched.rewards[0], 0.2).theta, atol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"forgetting": 0.99}, {"regularization": "auto"}])
+@pytest.mark.parametrize("arms", [0, 2])
+def test_a_wide_inverse_agrees_with_the_factors_and_continues_from_a_pickle(rng, options, arms):
+    X = rng.standard_normal((150, 59)) / 8
+    y, chosen = X[:, 0] + 0.01 * rng.standard_normal(150), rng.integers(2, size=150)
+
+    def learn(policy, rows):
+        policy.update(X[rows], *[chosen[rows]] * (arms > 0), y[rows])
+        return policy
+
+    policies = [fe.Greedy(59, solver=solver, **options) for solver in ("auto", "cholesky")]
+    inverse, factored = (learn(fe.PerArm(policy, arms) if arms else policy, slice(93)) for policy in policies)
+    assert_allclose(inverse.statistics().xx, factored.statistics().xx, atol=1e-9)
+    twin = pickle.loads(pickle.dumps(inverse))
+    for policy in (inverse, factored, twin):
+        learn(policy, slice(93, None))
+    assert_allclose(inverse.predict(X), factored.predict(X), atol=1e-9)
+    assert_allclose(inverse.width(X), factored.width(X), rtol=1e-9)
+    assert_array_equal(inverse.predict(X), twin.predict(X))
