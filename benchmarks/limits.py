@@ -58,10 +58,15 @@ def machine():
 def hot_kernels():
     """Each with its job, its float64 multiply-adds, the bytes that it works on, and its passes over them."""
     yield "`accumulate`, 64 rows, m = 1,024, d = 48", accumulations(1024, 48), 64 * 1024 * 48, 8 * 1024 * 112, 1
-    theorem = Problem(unit_rows(100, 10), members=40_000, horizon=4096).simulation()
-    yield "Uniform step, m = 40,000, d = 10", theorem, 40_000 * 10, 8 * 40_000 * 10, 1 / 64
-    wide = Problem(unit_rows(4, 256), members=8, horizon=4096).simulation()
-    yield "Ridge of a step, d = 256", wide, 2.5 * 256**2, 4 * 256**2, 2
+    theorem = Problem(unit_rows(100, 10), members=40_000, horizon=10_000).simulation()
+    yield "Uniform step, m = 40,000, d = 10", theorem, 40_000 * 10, 8 * 40_000 * 10, 1 / 256
+    wide = Problem(unit_rows(4, 256), members=8, horizon=10_000)
+    yield "Ridge of a step, d = 256", wide.simulation(), 2.5 * 256**2, 4 * 256**2, 2
+    yield "The same by Cholesky", wide.simulation(wide.policy(solver="cholesky")), 3 * 256**2, 4 * 256**2, 3
+    policy, rows = wide.policy(), unit_rows(2048, 256)
+    learning = Job(partial(policy.update, rows, rows[:, 0]), len(rows))
+    yield "A row of a batch, d = 256", learning, 2 * 256**2, 8 * 256**2, 2 / 16
+    yield "A row's width, d = 256", Job(partial(policy.width, rows), len(rows)), 256**2 / 2, 4 * 256**2, 1 / 16
     for dim in (32, 256):
         job = rank_one_updates(fe.kernels.sherman_morrison, dim)
         yield f"`sherman_morrison`, d = {dim}", job, 2 * dim**2, 8 * dim**2, 2
@@ -81,7 +86,7 @@ def hot_kernels():
         Job(partial(argmax, queries[:64]), 64),
         size / CODES_FOR_A_FLOAT,
         size,
-        1 / 16,
+        1 / 64,
     )
 
 

@@ -2,7 +2,6 @@
 
 import pickle
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -22,7 +21,7 @@ def test_a_run_under_the_factors_is_the_same_if_theta_is_solved_after_every_roun
         return {"steps": policy.steps}
 
     settings = {"horizon": 40, "runs": 1, "seed": 1, "trace": True, "progress": False}
-    watched = fe.simulate(policy, bandit, checkpoints=40, observe=observe, **settings)
+    watched = fe.simulate(policy, bandit, record=40, observe=observe, **settings)
     assert_array_equal(fe.simulate(policy, bandit, **settings).actions, watched.actions)
     if "regularization" not in options:
         assert_allclose(thetas[-1], RidgeFit(X[watched.actions[0]], watched.rewards[0], 0.2).theta, atol=1e-10)
