@@ -10,7 +10,6 @@ from fastens.actions._base import (
     names_of,
     raise_if_failed,
     solve,
-    token_of,
     widths_searchable,
 )
 from fastens.actions._changing import ChangingActions, Supply, one_set_per_run, supply_of
@@ -52,7 +51,6 @@ __all__ = [
     "serve",
     "solve",
     "supply_of",
-    "token_of",
     "visit",
     "widths_searchable",
 ]

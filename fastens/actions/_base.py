@@ -88,7 +88,6 @@ class ActionSet:
     _widths_searchable: ClassVar[bool] = False  # whether LinUCB can maximise over it
     _magnitude = 0.0  # of the largest coordinate, where known
     _names: check.Names = None
-    _token = 0
     _lockstep = 1  # how many runs should advance together, to share passes over the set
 
     def argmax(self, theta: Any) -> Any:
@@ -126,11 +125,6 @@ def chooser_of(actions: ActionSet) -> Chooser:
 def names_of(actions: object) -> check.Names:
     """The names of the set's columns, if it has any."""
     return getattr(actions, "_names", None)
-
-
-def token_of(actions: object) -> int:
-    """A number that no other catalogue has, nor this one after a change; 0 for anything else."""
-    return getattr(actions, "_token", 0)
 
 
 def lockstep_of(actions: object) -> int:

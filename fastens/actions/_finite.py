@@ -50,7 +50,10 @@ class FiniteActions(ActionSet):
 
     @property
     def features(self) -> NDArray[np.floating]:
-        """The (K, d) features as they are now, read-only. Discarded rows keep their places."""
+        """The (K, d) features as they are now, read-only. Discarded rows keep their places.
+
+        A row taken from it is a view, which `replace` may overwrite: copy one that must last.
+        """
         return self._store.current().features
 
     @property
@@ -220,10 +223,6 @@ class FiniteActions(ActionSet):
         if array.shape != (0,):
             check.require_shape(array, "rows", (self.dim,), (None, self.dim))
         return array.reshape(-1, self.dim)
-
-    @property
-    def _token(self) -> int:  # type: ignore[override]
-        return self._store.current().token
 
     @property
     def _lockstep(self) -> int:  # type: ignore[override]

@@ -12,7 +12,7 @@ from fastens.simulation import (
     Band,
     Drawing,
     Metric,
-    Player,
+    PolicyLike,
     Result,
     Summary,
     count_runs,
@@ -100,7 +100,7 @@ def comparison_from_contents(header: Mapping[str, Any], arrays: Mapping[str, Arr
 
 
 def compare(
-    policies: Mapping[str, Player],
+    policies: Mapping[str, PolicyLike],
     environment: Source,
     *,
     horizon: int,

@@ -6,7 +6,8 @@ from fastens.fits._fit import Baseline, Fit, Observation
 from fastens.fits._links import IDENTITY, LINKS, LOGISTIC, REWARD_RANGES, Link, mean_and_slope
 from fastens.fits._prior import DEFAULT_REGULARIZATION, Prior, Regularization, checked_regularization
 from fastens.fits._solver import SOLVERS, Solver, SolverName
-from fastens.fits._statistics import Statistics, Totals, statistics_from_contents, totals_of
+from fastens.fits._statistics import Statistics, statistics_from_contents, totals_of
+from fastens.fits._totals import Columns, Pool, Totals
 
 __all__ = [
     "BLOCK",
@@ -19,10 +20,12 @@ __all__ = [
     "SOLVERS",
     "Baseline",
     "Block",
+    "Columns",
     "Evidence",
     "Fit",
     "Link",
     "Observation",
+    "Pool",
     "Prior",
     "Regularization",
     "Solver",

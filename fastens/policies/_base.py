@@ -23,7 +23,7 @@ from fastens._runtime import (
 )
 from fastens.actions import Request, serve, visit
 from fastens.features import Coding, coding_from_header, coding_to_header, needs_coding
-from fastens.fits import BLOCK, LINKS, REWARD_RANGES, Block, Statistics, totals_of
+from fastens.fits import BLOCK, LINKS, REWARD_RANGES, Block, Columns, Statistics, totals_of
 from fastens.policies._merging import merge_into, totals_from
 from fastens.policies._player import FAR_OFF, UNSAFE, Player
 from fastens.policies._server import Server
@@ -41,6 +41,7 @@ _WARNINGS = {
     UNSAFE: 'Sherman–Morrison has left its safe range and may be inaccurate; solver="auto" or "cholesky" avoids this',
     FAR_OFF: 'the default regularization is far too strong for these rows and rewards; try regularization="auto"',
 }
+_NAME_ATTRIBUTES = ("_names", "_context_names", "_action_names")
 _TRANSIENT = ("_lock", "_player", "_server", "_shortcuts")
 
 
@@ -106,7 +107,7 @@ class BasePolicy:
         """
         self._require_linear("statistics")
         with self._lock:
-            return Statistics(totals_from(self._playing(), self._arm_labels(), self._names))
+            return Statistics(totals_from(self._playing(), self._arm_labels(), self._columns()))
 
     def merge(self, statistics: Statistics) -> None:
         """Learn as if from the rows behind `statistics`. Members get fresh noise of the covariance they would give.
@@ -128,11 +129,11 @@ class BasePolicy:
         self._require_linear("merge")
         with self._lock:
             is_per_arm, forgetting = self._kind == "per-arm", self._option("forgetting")
-            totals = totals_of(statistics).matched(self.dim, forgetting, is_per_arm, self._names)
+            totals = totals_of(statistics).matched(self.dim, forgetting, is_per_arm, self._columns())
             positions = [0] if totals.arms is None else [self._position(arm) for arm in totals.arms]
             taught = self._playing().copy()
             merge_into(taught, totals, positions)
-            self._learn_as({"_names": totals.columns}, lambda: self._player.assign(taught))
+            self._learn_as(dict(zip(_NAME_ATTRIBUTES, totals.names, strict=True)), lambda: self._player.assign(taught))
             self._warn(self._player.alerts)
 
     def save(self, path: Destination) -> None:
@@ -151,8 +152,7 @@ class BasePolicy:
         2
         """
         with self._lock:
-            player, header = self._playing(), self._header() | {"key": self._key, "columns": self._names}
-            header |= {"context_columns": self._context_names, "action_columns": self._action_names}
+            player, header = self._playing(), self._header() | {"key": self._key} | self._columns()._asdict()
             header["coding"] = None if self._coding is None else coding_to_header(self._coding)
             player.settle()
             try:
@@ -184,6 +184,9 @@ class BasePolicy:
         if self._player is None and (packed or arrays):
             header = {"version": version, "kind": self._kind, "key": self._key} | self._description()
             self._restore(upgrade(header, unpack(*packed) if packed else arrays)[1])
+
+    def _columns(self) -> Columns:
+        return Columns(self._names, self._context_names, self._action_names)
 
     def _settings(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}

@@ -61,6 +61,7 @@ class Design(BasePolicy):
     ) -> None:
         dim = check.integer(dim, "dim")
         check.require_memory(48 * dim**2, f"dim={dim}")
+        self._refuse_unknown(options.keys() - LATER_OPTIONS.keys())
         for name in options.keys() & LATER_OPTIONS.keys() - self._own_options:
             options[name] = checked_later_option(name, options[name], dim)
         self._options: dict[str, Any] = options | {
@@ -96,6 +97,13 @@ class Design(BasePolicy):
             if name not in LATER_OPTIONS or isinstance(value, np.ndarray) or value != LATER_OPTIONS[name]
         }
         return f"{type(self).__name__}({self.dim}, {', '.join(f'{name}={v}' for name, v in shown.items())})"
+
+    @classmethod
+    def _refuse_unknown(cls, names: set[str]) -> None:
+        """A constructor that passes `**options` on would swallow a misspelt one. One written for 1.0 still may."""
+        is_checked = cls.__init__ is not Design.__init__ and not cls.build_exploration.__module__.startswith("fastens.")
+        if is_checked and (unknown := names.difference(*map(parameters_of, cls.__mro__))):
+            raise TypeError(f"no constructor of {cls.__name__} has the option {min(unknown)!r}")
 
     def _option(self, name: str) -> Any:
         is_given = name in self._options and name not in self._own_options

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from fastens._runtime import Array, State, inlined
+from fastens._runtime import Array, State, check, inlined
 from fastens.fits import Fit, Observation
 from fastens.kernels import random
 from fastens.kernels.products import clear, dot, rescale
@@ -43,7 +43,13 @@ class Exploration(State):
     def __init__(self, *, members: int = 0, symmetric: bool = False, **fields: Any) -> None:
         if taken := [name for name in fields if hasattr(type(self), name) or name == "signs"]:
             raise TypeError(f"the field {taken[0]} of {type(self).__name__} would hide an attribute of that name")
-        super().__init__(members=members, signs=1 + symmetric, **fields)
+        members, kind = check.integer(members, "members", low=0), type(self)
+        has_member, has_deviate = kind.member is not Exploration.member, kind.deviate is not Exploration.deviate
+        if not has_member and members > 1 - has_deviate:
+            raise TypeError(f"{kind.__name__} has members={members}, so it must define member(fit, number, out)")
+        if has_member and not (members or has_deviate):
+            raise TypeError(f"{kind.__name__} defines member, so it must be given the number of members")
+        super().__init__(members=members, signs=1 + check.flag(symmetric, "symmetric"), **fields)
 
     @inlined
     def start(self, fit: Fit, stream: Array) -> None:

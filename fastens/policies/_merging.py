@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastens._runtime import Array, check, rows
-from fastens.fits import Baseline, Fit, Totals
+from fastens.fits import Baseline, Columns, Fit, Pool, Totals
 from fastens.kernels.extended import add_rows
 from fastens.policies._arm_player import ArmPlayer
 from fastens.policies._learner import Learner
@@ -25,21 +25,21 @@ def learners_of(player: Any) -> list[Learner]:
     return [player.learner]
 
 
-def totals_from(player: Any, arms: tuple[Hashable, ...] | None, columns: check.Names) -> Totals:
-    learners, origin, pool = learners_of(player), 0.0, np.zeros(8)
+def totals_from(player: Any, arms: tuple[Hashable, ...] | None, names: Columns) -> Totals:
+    learners, origin, pool = learners_of(player), 0.0, Pool()
     if isinstance(player, ArmPlayer):
         stack, origin = player.stack, player.stack.origin
-        pool[:3] = stack.steps, stack.weight, stack.total + origin * stack.weight
-        pool[3:] = stack.squares, stack.typical_square, stack.has_between, stack.lowest, stack.highest
+        pool = Pool(*(getattr(stack, name) for name in Pool._fields))
+        pool = pool._replace(total=pool.total + origin * pool.weight)
     fits = [learner.fit for learner in learners]
     size = fits[0].dim + 2
     check.require_memory(32 * len(fits) * size**2, "the statistics")
-    grams, priors = np.zeros((len(fits), size, size, 2)), np.zeros(len(fits))
+    grams, floors = np.zeros((len(fits), size, size, 2)), np.zeros(len(fits))
     for arm, learner in enumerate(learners):
         if learner.fit.steps:
-            priors[arm] = _add_data(grams[arm], learner, origin)
+            floors[arm] = _add_data(grams[arm], learner, origin)
     steps, masses = np.array([fit.steps for fit in fits]), np.array([fit.tally.mass for fit in fits])
-    return Totals(grams, steps, masses, priors, pool, fits[0].forgetting, arms, columns)
+    return Totals(grams, steps, masses, floors, pool, fits[0].forgetting, arms, names)
 
 
 def _add_data(gram: Array, learner: Learner, origin: float) -> float:
@@ -81,7 +81,7 @@ def merge_into(player: Any, totals: Totals, positions: Sequence[int]) -> None:
 
 def _merge_pool(stack: Any, totals: Totals) -> float:
     """Returns the origin of rewards."""
-    steps, weight, total, squares, typical_square, has_between, lowest, highest = totals.pool.tolist()
+    steps, weight, total, squares, typical_square, has_between, lowest, highest = totals.pool
     if stack.centred and stack.weight == 0 and weight > 0:
         stack.origin = total / weight
     if weight > 0:

@@ -25,10 +25,10 @@ def checked_later_option(name: str, value: Any, dim: int) -> Any:
     return None if value is None else np.broadcast_to(check.floats(value, name, (dim,), (), limit=1e50), dim).copy()
 
 
-def parameters_of(cls: type) -> set[str]:
+def parameters_of(cls: type) -> frozenset[str]:
     """The names in the constructor's signature, with "**" if it takes any."""
     parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
-    return {"**" if parameter.kind is parameter.VAR_KEYWORD else parameter.name for parameter in parameters}
+    return frozenset("**" if parameter.kind is parameter.VAR_KEYWORD else parameter.name for parameter in parameters)
 
 
 def encode_option(value: Any) -> Any:

@@ -93,6 +93,7 @@ class SharedServer(Server):
     def select_from(self, catalogue: Search, mask: Any = None, candidates: Any = None, exclude: Any = None) -> int:
         if mask is None and candidates is None and exclude is None:
             self._require_dim(catalogue)
+            catalogue.unrestrict()
             self.player.ask(catalogue, 0)
             catalogue.answer()
             return catalogue.index
@@ -108,7 +109,7 @@ class SharedServer(Server):
         self, catalogue: Search, out: Array, mask: Any = None, candidates: Any = None, exclude: Any = None
     ) -> None:
         self._require_dim(catalogue)
-        catalogue.serve(self.player, out, mask, candidates, exclude, False)
+        catalogue.serve(self.player, out, mask, candidates, exclude)
 
     @inlined
     def probabilities(
@@ -154,7 +155,7 @@ class ArmServer(Server):
     @inlined
     def rank(self, context: Array, out: Array, mask: Any = None, candidates: Any = None, exclude: Any = None) -> None:
         self.take_order(self.contexts[:0], self.player.row[:0].reshape((1, 0)))
-        self._arms(context).serve(self, out, mask, candidates, exclude, False)
+        self._arms(context).serve(self, out, mask, candidates, exclude)
 
     @inlined
     def probabilities(

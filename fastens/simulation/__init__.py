@@ -1,6 +1,6 @@
 """The one loop, its runner and its results."""
 
-from fastens.simulation._job import Job, Player, PythonPolicy, checkpoints, count_runs, make_job
+from fastens.simulation._job import Job, PolicyLike, PythonPolicy, checkpoints, count_runs, make_job
 from fastens.simulation._plot import Band, Drawing, Metric, draw_results
 from fastens.simulation._records import Records
 from fastens.simulation._remote import Piece, play_pieces, require_executor
@@ -14,7 +14,7 @@ __all__ = [
     "Job",
     "Metric",
     "Piece",
-    "Player",
+    "PolicyLike",
     "PythonPolicy",
     "Records",
     "Result",

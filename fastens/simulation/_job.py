@@ -28,7 +28,7 @@ class PlainPolicy(Protocol):
     def update(self) -> Callable[..., object]: ...
 
 
-Player = Policy | PerArm | Callable[[np.random.Generator], PlainPolicy]
+PolicyLike = Policy | PerArm | Callable[[np.random.Generator], PlainPolicy]
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Job:
 
 
 def make_job(
-    policy: Player,
+    policy: PolicyLike,
     environment: Source,
     *,
     horizon: int,

@@ -1,4 +1,4 @@
-"""The one loop, specialised on the types of the agent and the world."""
+"""The one loop, specialised on the types of the player and the world."""
 
 import math
 from typing import Any
@@ -24,8 +24,8 @@ def close_round(world: World, ledger: Ledger, run: int, step: int) -> float:
 
 
 @inlined
-def _deliver(agent: Any, chooser: Any, reward: float, feedback: Feedback, control: Array) -> None:
-    """Teach the agent whatever arrives in this round. It has one call of `learn`, which is large."""
+def _deliver(player: Any, chooser: Any, reward: float, feedback: Feedback, control: Array) -> None:
+    """Teach the player whatever arrives in this round. It has one call of `learn`, which is large."""
     x, index, lags = chooser.chosen, chooser.index, feedback.lags()
     due = feedback.put(x, index, reward) if lags else 1
     while due > 0 and not control[STOP]:
@@ -33,16 +33,16 @@ def _deliver(agent: Any, chooser: Any, reward: float, feedback: Feedback, contro
             slot = feedback.take()
             x, index, reward = feedback.rows[slot], feedback.indices[slot], feedback.rewards[slot]
         if not math.isnan(reward):
-            agent.learn(x, index, reward)
+            player.learn(x, index, reward)
         due -= 1
 
 
 @compiled
 def play(
-    agent: Any,
+    player: Any,
     world: World,
     feedback: Feedback,
-    agent_offsets: Array,
+    player_offsets: Array,
     world_offsets: Array,
     feedback_offsets: Array,
     template: Any,
@@ -57,14 +57,14 @@ def play(
 ) -> bool:
     """Take runs through checkpoints `start` to `stop`. False if it ended early.
 
-    Each lane has an agent, a world and feedback, which lie at its offsets in bytes from the given ones. The lanes
+    Each lane has an player, a world and feedback, which lie at its offsets in bytes from the given ones. The lanes
     play a run each in lockstep, and then restart from `template` and `blank` for the next runs.
     """
     lanes, steps = world_offsets.size, ledger.steps
     for run in range(first_run, last_run, lanes):
         for i in range(0 if start else lanes):
             control[RUN], control[ROUND] = run + i, 0
-            sibling(agent, item(agent_offsets, i)).restart(template, key, run + i)
+            sibling(player, item(player_offsets, i)).restart(template, key, run + i)
             restart_world(sibling(world, item(world_offsets, i)), blank, key, run + i)
             sibling(feedback, item(feedback_offsets, i)).clear()
         for point in range(start, stop):
@@ -74,7 +74,7 @@ def play(
                     control[RUN] = run + i
                     lane = sibling(world, item(world_offsets, i))
                     open_round(lane)
-                    sibling(agent, item(agent_offsets, i)).ask(lane.actions, 0)
+                    sibling(player, item(player_offsets, i)).ask(lane.actions, 0)
                 world.actions.answer_group(world_offsets)
                 for i in range(lanes):
                     control[RUN] = run + i
@@ -83,13 +83,13 @@ def play(
                     if math.isinf(reward):
                         return False
                     queue = sibling(feedback, item(feedback_offsets, i))
-                    _deliver(sibling(agent, item(agent_offsets, i)), lane.actions, reward, queue, control)
+                    _deliver(sibling(player, item(player_offsets, i)), lane.actions, reward, queue, control)
                 if control[STOP]:
                     return False
                 control[STEPS] += lanes
             for i in range(lanes):
                 ledger.note_checkpoint(run + i, point, sibling(world, item(world_offsets, i)))
         for i in range(lanes):
-            sibling(agent, item(agent_offsets, i)).catch_up()
-            control[ALERTS] |= sibling(agent, item(agent_offsets, i)).alerts
+            sibling(player, item(player_offsets, i)).catch_up()
+            control[ALERTS] |= sibling(player, item(player_offsets, i)).alerts
     return True

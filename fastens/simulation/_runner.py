@@ -61,7 +61,7 @@ class _Lanes:
 
     def __init__(self, course: Course, policy: Entrant, template: Any) -> None:
         self._course, self._policy, self._template = course, policy, template
-        self.agents: list[Any] = []
+        self.players: list[Any] = []
         self.worlds: list[World] = []
         self._arguments: list[Any] = []
         self._fitted: object = None
@@ -73,13 +73,13 @@ class _Lanes:
         if needs == self._fitted and chunk.blank is self._blank:
             return
         if needs != self._fitted:
-            self.agents = [self._policy.new_state(self._template, actions) for _ in lanes]
+            self.players = [self._policy.new_state(self._template, actions) for _ in lanes]
             self._queues = [self._course.new_feedback(chunk.environment) for _ in lanes]
         self.worlds = [chunk.blank.copy() for _ in lanes]
         self._fitted, self._blank = needs, chunk.blank
-        addresses = np.array([list(map(int, states)) for states in (self.agents, self.worlds, self._queues)], np.int64)
+        addresses = np.array([list(map(int, states)) for states in (self.players, self.worlds, self._queues)], np.int64)
         offsets = addresses - addresses[:, :1]
-        firsts = self.agents[0], self.worlds[0], self._queues[0]
+        firsts = self.players[0], self.worlds[0], self._queues[0]
         self._arguments = [*firsts, *offsets, self._template, chunk.blank, self._course.ledger, self._course.job.key]
 
     def play(self, runs: range, start: int, stop: int, control: Array) -> bool:
@@ -136,8 +136,8 @@ class _Runner:
         """Runs on one large catalogue advance together, so that they share passes over it."""
         if (most := lockstep_of(environment.actions)) == 1:
             return 1
-        agent = self._policy.new_state(self._template, environment.actions)
-        return max(1, min(most, _GROUP_BYTES // (memory(agent).nbytes + self._queue_bytes)))
+        player = self._policy.new_state(self._template, environment.actions)
+        return max(1, min(most, _GROUP_BYTES // (memory(player).nbytes + self._queue_bytes)))
 
     def _work(self, lanes: _Lanes, control: Array) -> None:
         while not control[STOP]:
@@ -156,9 +156,9 @@ class _Runner:
             for start in range(0, points, stride):
                 if not self._advance(chunk, lanes, start, start + stride, control):
                     return
-                for run, agent in zip(runs, lanes.agents, strict=True) if course.job.observe else ():
+                for run, player in zip(runs, lanes.players, strict=True) if course.job.observe else ():
                     # The observer gets a copy, so that nothing it does can alter the run.
-                    course.observe(self._policy.as_policy(agent), chunk.environment, run, start)
+                    course.observe(self._policy.as_policy(player), chunk.environment, run, start)
             ended = True
         finally:
             current = int(control[RUN]) if chunk.lanes == 1 else runs.start

@@ -12,14 +12,14 @@ import numpy as np
 from fastens._runtime import check
 from fastens.environments import Source
 from fastens.policies import warn_of
-from fastens.simulation._job import Observer, Player, Record, count_runs, make_job
+from fastens.simulation._job import Observer, PolicyLike, Record, count_runs, make_job
 from fastens.simulation._remote import gather, require_executor
 from fastens.simulation._result import Result
 from fastens.simulation._runner import run_range
 
 
 def simulate(
-    policy: Player,
+    policy: PolicyLike,
     environment: Source,
     *,
     horizon: int,

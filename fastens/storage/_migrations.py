@@ -13,8 +13,10 @@ Contents = tuple[dict[str, Any], dict[str, Array]]
 
 def upgrade(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Contents:
     """The contents of a file of any released version, as the present version would have them."""
+    if (version := header["version"]) > len(_MIGRATIONS) + 1:
+        raise ValueError(f"it has format version {version}, from a newer fastens; upgrade to open it")
     contents = dict(header), dict(arrays)
-    for migration in _MIGRATIONS[header["version"] - 1 :]:
+    for migration in _MIGRATIONS[version - 1 :]:
         contents = migration(*contents)
     return contents
 

@@ -14,7 +14,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastens as fe
-from fastens.actions import token_of
 
 
 def best(features, active, queries, k):
@@ -45,7 +44,7 @@ def test_any_sequence_of_calls_agrees_with_numpy(rng, tmp_path, count, dim, dtyp
     ):
         size, token, before = (
             rng.choice([0, 1, 2, 7, count // 3]),
-            token_of(catalogue),
+            catalogue.state.token,
             (features.copy(), active.copy()),
         )
         if call == "append":
@@ -72,7 +71,7 @@ def test_any_sequence_of_calls_agrees_with_numpy(rng, tmp_path, count, dim, dtyp
         elif call == "state" and active.any():
             earlier.append((catalogue.state, best(features, active, centre, 1)[0, 0]))
         if not (np.array_equal(before[0], features) and np.array_equal(before[1], active)):
-            assert token_of(catalogue) != token
+            assert catalogue.state.token != token
         assert_array_equal(catalogue.features, features)
         assert_array_equal(catalogue.active, active)
         queries = centre + rng.integers(-3, 4, (22, dim))  # close enough together for a shortlist

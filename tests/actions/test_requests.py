@@ -183,7 +183,7 @@ def test_a_request_from_compiled_code(rng):
     @numba.njit
     def rank(search, asker, mask, candidates, k):
         slate = np.zeros(k, np.int64)
-        search.serve(asker, slate, mask, candidates, None, False)
+        search.serve(asker, slate, mask, candidates, None)
         return slate
 
     features, queries = rng.integers(-9, 10, (300, 7)), rng.integers(-9, 10, (2, 7))

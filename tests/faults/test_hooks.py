@@ -2,6 +2,7 @@
 
 import copy
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,3 +64,18 @@ def test_an_arm_whose_hook_raises_is_not_added():
         policy.add_arm("late")
     FUSE[0] = 0
     assert set(policy.select(ROWS)) == set(copy.copy(policy).arms) == {0, 1}
+
+
+@numba.njit
+def choose(state, catalogue, candidates):
+    return state.select_from(catalogue, candidates=candidates)
+
+
+def test_a_request_whose_hook_raises_leaves_no_filter_on_a_compiled_search():
+    policy, catalogue = TouchyPolicy(3, prior_mean=[9, 0, 0]), fe.FiniteActions(ROWS).state
+    best, state = policy.select(ROWS), policy.state
+    FUSE[0] = 1
+    with pytest.raises(ZeroDivisionError):
+        choose(state, catalogue, np.delete(np.arange(len(ROWS)), best))
+    FUSE[0] = 0
+    assert choose(state, catalogue, None) == best

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastens as fe
-from fastens.extend import Exploration, Model, Policy
+from fastens.extend import Exploration, Model, Policy, compiled
 from tests.policies.kinds import play
 from tests.reference.laws import assert_frequencies
 
@@ -103,3 +103,44 @@ def test_the_laws_of_ensemble_plus_plus_are_isotropic(rng, law):
     if law == "coordinate":
         assert len(np.unique(policy.sample(500), axis=0)) == 14
         assert_frequencies(policy.select(X, size=5000), policy.probabilities(X))
+
+
+class Drawn(Exploration):
+    @compiled
+    def deviate(self, fit, stream, out):
+        out[0] = 1.0
+
+
+class Listed(Exploration):
+    @compiled
+    def member(self, fit, number, out):
+        out[0] = number
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        (Listed, {"members": -1}, "members"),
+        (Listed, {"members": 2.5}, "members"),
+        (Listed, {"members": 2, "symmetric": 2}, "symmetric"),
+        (Listed, {}, "the number of members"),
+        (Drawn, {"members": 1}, "must define member"),
+        (Exploration, {"members": 4}, "must define member"),
+    ],
+)
+def test_members_that_would_give_wrong_chances_are_refused(kind, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        kind(**options)
+
+
+def test_a_misspelt_option_is_not_passed_on():
+    class Sized(Policy):
+        def __init__(self, dim, *, size=3, **options):
+            super().__init__(dim, size=size, **options)
+
+        def build_exploration(self, fit):
+            return Listed(members=self.options["size"])
+
+    assert Sized(2, size=5, epsilon=0.1, forgetting=0.9).options["size"] == 5
+    with pytest.raises(TypeError, match="'epsilion'"):
+        Sized(2, epsilion=0.1)

@@ -129,3 +129,24 @@ def test_mismatches_are_refused_and_change_nothing(rng):
         with pytest.raises((ValueError, TypeError), match=message):
             call()
     assert [fingerprint(policy), fingerprint(arms)] == before
+
+
+def test_the_columns_of_contexts_must_match_and_are_taken_over():
+    first, second, whole = fe.Greedy(4), fe.Greedy(4), fe.Greedy(4)
+    users = pd.DataFrame({"age": [1.0], "income": [0.0]})
+    first.update([[1, 0]], [1], context=users)
+    second.update([[1, 0]], [1], context=users[["income", "age"]])
+    for combine in (lambda: first.merge(second.statistics()), lambda: first.statistics() + second.statistics()):
+        with pytest.raises(ValueError, match=r"the context columns \['income', 'age'\]"):
+            combine()
+    whole.merge(pickle.loads(pickle.dumps(first.statistics())))
+    assert_allclose(whole.predict([[1, 0]], context=users[["income", "age"]]), [1 / 1.2])
+
+
+def test_a_difference_across_the_removal_of_an_arm_names_it():
+    policy = fe.PerArm(fe.EnsembleSampling(2), ["kept", "gone"])
+    policy.update(np.eye(2), ["kept", "gone"], [1, 2])
+    earlier = policy.statistics()
+    policy.remove_arm("gone")
+    with pytest.raises(ValueError, match="lack rows of the arm 'gone'"):
+        policy.statistics() - earlier

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import Array, allocating, outlined
+from fastens._runtime import Array, allocating, inlined, outlined
 from fastens.actions._base import Chooser
 from fastens.actions.search._filter import fill_table
 from fastens.actions.search._scan import Scan
@@ -16,13 +16,13 @@ class Requests(Chooser):
     scan: Scan
 
     @allocating
-    def serve(self, asker: Any, slate: Array, mask: Any, candidates: Any, exclude: Any, padded: bool) -> None:
+    def serve(self, asker: Any, slate: Array, mask: Any, candidates: Any, exclude: Any) -> None:
         """Check and answer one request from compiled code. Each filter is a vector or None."""
         k = slate.size
         if k == 0:
             raise ValueError("a slate must have room for at least one action")
         scores, indices, found = np.empty(k), np.empty(k, np.int64), np.empty(k, np.int64)
-        held = self._restrict(mask, candidates, exclude, 0 if padded else k)
+        held = self._restrict(mask, candidates, exclude, k)
         self.scan.leaders.resize(k, scores, indices)
         asker.ask(self, 0)
         self.answer()
@@ -38,9 +38,16 @@ class Requests(Chooser):
         asker.visit(self, 0)
         self._lift(held)
 
+    @inlined
+    def unrestrict(self) -> None:
+        """Needed before a bare query too, as a hook that raised may have left a request's freed arrays behind."""
+        self.scan.leaders.filter.lift()
+        self.scan.leaders.size = 1
+
     @allocating
     def _restrict(self, mask: Any, candidates: Any, exclude: Any, least: int) -> Any:
         """Returns the arrays that the filter points at."""
+        self.unrestrict()
         allowed, named, barred = _copy(mask, np.bool_), _copy(candidates, np.int64), _copy(exclude, np.int64)
         included, excluded = np.empty(2 * named.size, np.int64), np.empty(2 * barred.size, np.int64)
         if mask is not None and allowed.size != self.scan.rows.count:
@@ -59,8 +66,7 @@ class Requests(Chooser):
     @outlined
     def _lift(self, held: Any) -> None:
         """Numba frees an array after its last use, so `held` is passed here to last as long as the filter."""
-        self.scan.leaders.filter.lift()
-        self.scan.leaders.size = 1
+        self.unrestrict()
 
 
 @allocating
