@@ -51,7 +51,15 @@ def _fetch() -> None:
     version = _PYTHON.resolve().name.removeprefix("python")
     target = [f"--python-version={version}", "--platform=manylinux_2_28_aarch64", "--platform=manylinux2014_aarch64"]
     core = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
-    install = [_FOLDER / "pip/bin/pip", "install", "--quiet", "--upgrade", "--only-binary=:all:", "--target", _WHEELS]
+    install: list[str | Path] = [
+        _FOLDER / "pip/bin/pip",
+        "install",
+        "--quiet",
+        "--upgrade",
+        "--only-binary=:all:",
+        "--target",
+        _WHEELS,
+    ]
     subprocess.run([*install, *target, *core, "pytest", "pytest-timeout", "hypothesis", "pandas"], check=True)
 
 
@@ -62,7 +70,7 @@ def run_tests(arguments: list[str]) -> None:
         print(f"Fetching an emulator, Python and wheels into {_FOLDER.name}", file=sys.stderr)
         _fetch()
         stamp.touch()
-    emulate = [_EMULATOR / "usr/bin/qemu-aarch64-static", "-cpu", _CPU, "-L", _SYSTEM]
+    emulate: list[str | Path] = [_EMULATOR / "usr/bin/qemu-aarch64-static", "-cpu", _CPU, "-L", _SYSTEM]
     variables = {"PYTHONPATH": str(_WHEELS), "NUMBA_CACHE_DIR": str(_FOLDER / "cache"), "OPENBLAS_NUM_THREADS": "1"}
-    pytest = [_PYTHON, "-s", "-m", "pytest", "--timeout=0", *(arguments or _TESTS)]
+    pytest: list[str | Path] = [_PYTHON, "-s", "-m", "pytest", "--timeout=0", *(arguments or _TESTS)]
     subprocess.run([*emulate, *pytest], check=True, cwd=ROOT, env=os.environ | variables)

@@ -107,7 +107,7 @@ class Statistics:
         write_archive(path, "statistics", header | {"arms": arms}, arrays)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        fields = self._totals._asdict() | {"pool": np.array(self._totals.pool, float)}
+        fields: dict[str, Any] = self._totals._asdict() | {"pool": np.array(self._totals.pool, float)}
         return {name: fields.pop(name) for name in ("forgetting", "arms")} | fields.pop("names")._asdict(), fields
 
     def _part(self, rows: int | slice, columns: int | slice) -> Array:
