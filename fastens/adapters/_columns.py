@@ -49,8 +49,8 @@ class Columns:
         if _SEQUENCES.issuperset(map(type, items)) and set(map(len, items)) == {self._length}:
             values = tuple(chain.from_iterable(items))
             if _are_numbers(values):
-                table, packed = np.zeros((len(items), self.width)), struct.pack(f"{len(values)}d", *values)
-                table[:, 1 : 1 + self._length] = np.ndarray((len(items), self._length), buffer=packed)
+                table, spare = np.empty((len(items), self._row.size)), self._row.size - 1 - self._length
+                struct.pack_into(f"8x{self._format}{8 * spare}x" * len(items), table.data, 0, *values)  # x is a 0 byte
                 return table
         rows = [_entries(item) for item in items]
         self._register(chain.from_iterable(rows))

@@ -17,6 +17,8 @@ from coba.primitives import Learner, is_batch  # noqa: E402
 
 __all__ = ["EnsembleLearner"]
 
+_COMPARABLE = ({tuple}, {list}, {dict})
+
 
 class EnsembleLearner(Learner):
     """Ensemble sampling that reports the exact chance of each action: its share of the members' votes.
@@ -99,7 +101,7 @@ def _checked(actions: Sequence[Any]) -> Sequence[Any]:
 
 
 def _count(actions: Sequence[Any], action: Any) -> int:
-    if set(map(type, actions)) in ({tuple}, {list}, {dict}):  # they are equal just when their labels are
+    if set(map(type, actions)) in _COMPARABLE:  # they are equal just when their labels are
         return countOf(actions, action)
     return countOf(map(_label, actions), _label(action))
 

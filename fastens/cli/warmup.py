@@ -1,16 +1,28 @@
-"""Compile ahead of time, for images and clusters."""
+"""Compile ahead of time, for images and clusters.
+
+Code is compiled for each type of state, whatever the options and sizes. So each call here stands for all of its kind.
+"""
 
 import argparse
+import contextlib
+import functools
+import io
 import sys
 import time
-from collections.abc import Iterator
+import warnings
 from typing import Any
 
 import numpy as np
 
 import fastens as fe
 from fastens.cli import common
-from fastens.policies import POLICIES
+from fastens.policies import POLICIES, build_policy, carry_over, describe, frozen_copy, level_prior
+
+_DIM = 2
+_ROWS = np.eye(_DIM)
+_LOG = np.tile(_ROWS, (2, 1)), [0, 1, 1, 0], [1, 0, 1, 0], [0.5] * 4
+_SCREENED_ROWS = 4096  # enough for a catalogue to be given codes
+_OTHER_TYPES = ("ensemble:perturbation=gaussian", "ensemble:algorithm=2")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,35 +30,115 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    specs = args.policy or [*POLICIES, "ensemble:perturbation=gaussian", "ensemble:algorithm=2"]
-    policies = common.parse_policies(specs, 2)
-    for name, policy in policies.items():
+    policies = common.parse_policies(args.policy or [*POLICIES, *_OTHER_TYPES], _DIM)
+    jobs = {name: functools.partial(_warm_policy, policy) for name, policy in policies.items()}
+    for name, job in {"action sets and environments": _warm_common_parts, **jobs}.items():
         started = time.perf_counter()
-        _play_by_hand(policy)
-        for player, environment in _pairings(policy):
-            fe.simulate(player, environment, horizon=1, progress=False)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about data that means nothing
+            job()
         print(f"{name}: {time.perf_counter() - started:.1f} s", file=sys.stderr)
     print(f"ready: {', '.join(policies)}")
 
 
-def _play_by_hand(policy: Any) -> None:
-    features = np.eye(256, 2)
-    catalogue, arms = fe.FiniteActions(features), fe.PerArm(policy, 2)
-    catalogue.argmax(features[0])
-    for actions in (catalogue, features, fe.Ball(2)):
-        policy.select(actions)
-    policy.rank(features, 2)
-    policy.probabilities(catalogue)
+def _warm_common_parts() -> None:
+    for dtype in (np.float32, np.float64):
+        catalogue = fe.FiniteActions(np.eye(_SCREENED_ROWS, _DIM, dtype=dtype))
+        fe.kernels.argmax(_ROWS.astype(dtype), _ROWS[0])
+    catalogue.argmax(_ROWS[0])
+    catalogue.rank(_ROWS, 1)
+    for actions in _infinite_sets():
+        actions.argmax(_ROWS[0])
+    for environment in _bandits():
+        fe.simulate(_FirstAction, environment, horizon=1, progress=False)
+    _play_arms(_FirstAction)
+    fe.estimate_value([0.5, 0.5], _LOG)
+
+
+def _warm_policy(policy: Any) -> None:
+    """Without the options that would refuse some calls, which play no part in its type."""
+    design = describe(policy)
+    options = {name: value for name, value in design["options"].items() if name not in ("prior_mean", "link")}
+    options["regularization"] = "auto"
+    if isinstance(options.get("ensemble_size"), dict):  # a GrowingSize, which PerArm refuses
+        del options["ensemble_size"]
+    build = functools.partial(build_policy, design["policy"], _DIM)
+    _warm_shared(build(options))
+    _warm_arms(fe.PerArm(build(options), _DIM))
+    if design["policy"] == "ensemble":
+        _warm_adapters(*(build(options | {"solver": solver}) for solver in ("cholesky", "auto")))
+
+
+def _warm_shared(policy: Any) -> None:
+    _learn(policy)
+    policy.select(_ROWS)
+    policy.rank(_ROWS, 1)
+    policy.rank(_ROWS, 1, return_probabilities=True)
+    policy.probabilities(_ROWS)
     policy.sample()
-    for rows, rewards in ((features[0], 1.0), (features, features[:, 0])):
-        policy.update(rows, rewards)
-        policy.predict(rows)
-        arms.update(rows, arms.select(rows), rewards)
-    arms.predict(features[0])
-    arms.probabilities(features[0])
+    _ = policy.covariance
+    for actions in _infinite_sets():
+        with contextlib.suppress(TypeError):  # a policy that scores actions cannot play every set
+            policy.select(actions)
+    for environment in _bandits():
+        with contextlib.suppress(TypeError):
+            fe.simulate(policy, environment, horizon=1, progress=False, observe=fe.diagnostics.snapshot)
+    if isinstance(policy, fe.EnsembleSampling) and policy.options["perturbation"] == "gaussian":
+        policy.grow(policy.ensemble_size + 1)
 
 
-def _pairings(policy: Any) -> Iterator[tuple[Any, Any]]:
-    for actions in (np.eye(2), fe.Ball(2), fe.ChangingActions.sphere(2, 2)):
-        yield policy, fe.LinearBandit(actions, np.ones(2))
-    yield fe.PerArm(policy, 2), fe.DatasetBandit(np.eye(2), np.eye(2))
+def _warm_arms(policy: fe.PerArm) -> None:
+    _learn(policy, 0)
+    policy.select(_ROWS[0])
+    policy.rank(_ROWS[0], 1)
+    policy.probabilities(_ROWS[0])
+    _play_arms(policy)
+    policy.add_arm("late")
+    policy.remove_arm("late")
+
+
+def _warm_adapters(factored: fe.EnsembleSampling, fresh: fe.EnsembleSampling) -> None:
+    """What they ask of their ensembles beyond the public calls."""
+    order = np.arange(_DIM)[::-1]
+    carry_over(fe.PerArm(factored, 1), fe.PerArm(fresh, 1), order)
+    if fresh.options["algorithm"] == 2:
+        carry_over(factored, fresh, order)
+    elif fresh.options["perturbation"] == "gaussian":
+        level_prior(factored)
+
+
+def _learn(policy: Any, *arm: int) -> None:
+    shard = frozen_copy(policy)
+    shard.update(_ROWS[0], *arm, 1.0)
+    shard.update(_ROWS, *arm, _ROWS[0])
+    policy.merge(shard.statistics() + shard.statistics())
+    policy.predict(_ROWS)
+    policy.save(file := io.BytesIO())
+    fe.load(file)
+
+
+def _play_arms(policy: Any) -> None:
+    fe.simulate(policy, fe.DatasetBandit(_ROWS, _ROWS), horizon=1, progress=False)
+    fe.replay(policy, _LOG, progress=False)
+
+
+def _infinite_sets() -> tuple[Any, ...]:
+    """One that has a formula, and one that calls Python."""
+    return fe.Ball(_DIM), fe.OracleActions(np.sign, _DIM)
+
+
+def _bandits() -> list[fe.LinearBandit]:
+    sets: list[Any] = [fe.FiniteActions(_ROWS), fe.ChangingActions.sphere(_DIM, 2), *_infinite_sets()]
+    return [fe.LinearBandit(actions, _ROWS[0]) for actions in sets]
+
+
+class _FirstAction:
+    """A plain Python policy, which steps through a world by calls of its own."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        pass
+
+    def select(self, actions: Any) -> Any:
+        return 0 if isinstance(actions, np.ndarray) else _ROWS[0]
+
+    def update(self, *outcome: Any) -> None:
+        pass

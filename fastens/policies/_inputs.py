@@ -1,5 +1,6 @@
 """How a policy with one fit reads the actions, contexts and rows of a call."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class Inputs(Design):
         if context is None and actions is self._shortcuts.catalogue:
             self._playing().make_room(actions)
             return actions, NO_ROWS, batch
+        if context is not None and batch is None and (plain := self._plain_context(actions, context)) is not None:
+            return actions, plain, None
         if isinstance(actions, FiniteActions):
             self._admit(actions, context is not None, found)
             length = actions.dim
@@ -56,6 +59,13 @@ class Inputs(Design):
             return actions, NO_ROWS, batch
         contexts = self._contexts(context, length, "actions", found)
         return actions, np.atleast_2d(contexts), _batch_of(contexts, 2, "context", batch)
+
+    def _plain_context(self, actions: Any, context: Any) -> Array | None:
+        """One context as a row, if it and the actions are float64 arrays that need no closer look."""
+        if type(actions) is not np.ndarray or type(context) is not np.ndarray or (actions.ndim, context.ndim) != (2, 1):
+            return None
+        is_fit = actions.dtype is context.dtype is check.FLOAT64 and context.size * actions.shape[1] == self.dim
+        return context[None].copy() if is_fit and math.hypot(*context.tolist()) <= check.LIMIT else None
 
     def _admit(self, catalogue: FiniteActions, is_crossed: bool, found: dict[str, Any]) -> None:
         if not is_crossed:

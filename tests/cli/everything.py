@@ -1,0 +1,114 @@
+"""Every built-in use of a policy that `make(dim, **options)` gives, at other sizes than `fastens warmup` has."""
+
+import contextlib
+import copy
+import io
+import pickle
+
+import numpy as np
+
+import fastens as fe
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.standard_normal((40, 6)), RNG.random(40)
+OPTIONS = [
+    {},
+    {"regularization": "auto", "forgetting": 0.9, "epsilon": 0.1},
+    {"regularization": np.eye(6) + 1, "prior_mean": X[0], "solver": "cholesky"},
+    {"link": "logistic"},
+    {"link": "log", "regularization": "auto"},
+]
+
+
+class Plain:
+    def __init__(self, rng):
+        pass
+
+    def select(self, actions):
+        return 0 if isinstance(actions, np.ndarray) else actions.argmax(X[0])
+
+    def update(self, *outcome):
+        pass
+
+
+def catalogues():
+    for count, dtype in (40, "f8"), (900, "f4"), (30_000, "f8"):
+        catalogue = fe.FiniteActions(RNG.standard_normal((count, 6)).astype(dtype))
+        yield catalogue
+        catalogue.replace(catalogue.append(1e3 * X), X)
+        catalogue.discard([3, 4])
+        yield pickle.loads(pickle.dumps(catalogue))
+        catalogue.compact()
+
+
+def infinite_sets():
+    box, polytope = fe.Box(-1, np.ones(6)), fe.Polytope(np.vstack([np.eye(6), -np.eye(6)]), np.ones(12))
+    return fe.Ball(6), fe.Ellipsoid(np.arange(1, 7)), fe.Simplex(6), box, polytope, fe.OracleActions(box.argmax, 6)
+
+
+def environments():
+    changing = fe.ChangingActions
+    sets = changing(X.reshape(4, 10, 6)), changing.sphere(6, 5), changing.subsets(X, 5)
+    for actions in X, X.astype("f4"), *catalogues(), *sets, *infinite_sets():
+        yield fe.LinearBandit(actions, X[0])
+    yield fe.LinearBandit(X, X[:2], changes=[3], link="logistic")
+    yield fe.LinearBandit.stack(X.reshape(2, 20, 6), X[:2])
+    yield fe.LinearBandit.stack(X, X[:2])
+    yield lambda rng: fe.LinearBandit(rng.standard_normal((9, 6)), X[0])
+
+
+def keep(policy, *arm):
+    policy.update(X[0], *arm, 1, weight=2)
+    policy.update(X.astype("f4"), *arm, Y, weight=Y)
+    policy.predict(X), policy.width(X[0]), policy.select(X), copy.copy(policy), fe.diagnostics.snapshot(policy)
+    policy.save(file := io.BytesIO())
+    fe.load(file)
+    with contextlib.suppress(ValueError):  # under a link
+        policy.merge(policy.statistics() + policy.statistics() - policy.statistics())
+
+
+def ask(policy, actions, **options):
+    for extra in {}, {"candidates": [5, 1, 2]}, {"exclude": [[1], [0, 2]]}:
+        for chances in False, True:
+            policy.select(actions, return_probabilities=chances, **extra, **options)
+            policy.rank(actions, 2, return_probabilities=chances, pad=-1, **extra, **options)
+    policy.probabilities(actions, candidates=[5, 1, 2], **options)
+
+
+def use(make):
+    for options in OPTIONS:
+        keep(policy := make(6, **options))
+        keep(arms := fe.PerArm(make(6, **options), 7), 1)
+        arms.add_arm("late"), arms.remove_arm(6), ask(arms, X[0]), arms.probabilities(X[:2])
+        policy.sample(3), policy.covariance, policy.update(X[:, :2], Y, context=X[:, :3])
+    for actions in X, X.astype("f4"), np.stack([X, X]), *catalogues():
+        ask(policy, actions)
+        if isinstance(actions, fe.FiniteActions):
+            actions.argmax(X[0]), actions.argmax(X), actions.rank(X[0], 3, mask=actions.active, n_jobs=2)
+    ask(policy, fe.FiniteActions(X[:, :2]), context=X[:2, :3])
+    for actions in infinite_sets():
+        actions.argmax(X[0]), actions.argmax(X[:2])
+        with contextlib.suppress(TypeError):
+            policy.select(actions, size=2)
+    wide = make(70)
+    wide.update(RNG.standard_normal((40, 70)), Y)
+    wide.select(fe.FiniteActions(RNG.standard_normal((3000, 70))))
+    if hasattr(policy, "members"):
+        policy.members()
+    if policy.options.get("perturbation") == "gaussian" and hasattr(policy, "grow"):
+        policy.grow(500)
+    keep(policy := make(6))
+    keep(arms := fe.PerArm(make(6), 3), 1)
+    late = {"horizon": 5, "runs": 2, "trace": True, "delay": 1, "batch": 2}
+    log = X, np.arange(40) % 3, Y, np.full(40, 1 / 3)
+    for environment in environments():
+        fe.simulate(Plain, environment, **late)
+        with contextlib.suppress(TypeError):
+            fe.simulate(policy, environment, **late, warm_start=True)
+            fe.simulate(policy, environment, horizon=2, observe=fe.diagnostics.snapshot)
+    for player in arms, Plain:
+        fe.compare({"one": player}, fe.DatasetBandit.from_labels(X, log[1]), **late)
+        fe.replay(player, log, shuffle=True)
+    fe.simulate(arms, fe.DatasetBandit(X, X[:, :3]), horizon=2, warm_start=True, observe=fe.diagnostics.snapshot)
+    fe.estimate_value(arms, log)
+    fe.KernelFeatures(X, size=8)(X)

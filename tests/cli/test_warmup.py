@@ -1,0 +1,28 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# Calls that Python has not made before are listed too, so the test does not depend on what the cache held.
+SCRIPT = """
+import gc, warnings, numba, fastens, fastens.cli
+from tests.cli.everything import use
+
+def entries():
+    found = (thing for thing in gc.get_objects() if issubclass(type(thing), numba.core.dispatcher.Dispatcher))
+    return {(kernel.__qualname__, str(types)) for kernel in found for types in kernel.overloads}
+
+fastens.cli.main(["warmup", "--policy", "ensemble:link=logistic,ensemble_size=5"])
+warmed = entries()
+warnings.simplefilter("ignore")
+with numba.core.event.install_recorder("numba:run_pass") as recorder:
+    use(fastens.EnsembleSampling)
+print(len(recorder.buffer), sorted(entries() - warmed), any("OptimistPlayer" in types for _, types in warmed))
+"""
+
+
+@pytest.mark.slow
+def test_after_warmup_nothing_compiles_for_that_policy():
+    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=Path(__file__).parents[2], text=True)
+    assert printed.splitlines() == ["ready: ensemble:link=logistic,ensemble_size=5", "0 [] False"]
