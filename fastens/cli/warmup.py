@@ -22,6 +22,9 @@ _DIM = 2
 _ROWS = np.eye(_DIM)
 _LOG = np.tile(_ROWS, (2, 1)), [0, 1, 1, 0], [1, 0, 1, 0], [0.5] * 4
 _SCREENED_ROWS = 4096  # enough for a catalogue to be given codes
+_WIDE_DIM, _MANY_ARMS = 100, 50  # enough for a single call to release the GIL
+_REPEATS = 1000  # enough for a policy to bind itself to a catalogue
+_TYPE_OPTIONS = ("perturbation", "algorithm")  # the others need no code of their own
 _OTHER_TYPES = ("ensemble:perturbation=gaussian", "ensemble:algorithm=2")
 
 
@@ -55,27 +58,27 @@ def _warm_common_parts() -> None:
 
 
 def _warm_policy(policy: Any) -> None:
-    """Without the options that would refuse some calls, which play no part in its type."""
     design = describe(policy)
-    options = {name: value for name, value in design["options"].items() if name not in ("prior_mean", "link")}
+    options = {name: value for name, value in design["options"].items() if name in _TYPE_OPTIONS}
     options["regularization"] = "auto"
-    if isinstance(options.get("ensemble_size"), dict):  # a GrowingSize, which PerArm refuses
-        del options["ensemble_size"]
-    build = functools.partial(build_policy, design["policy"], _DIM)
-    _warm_shared(build(options))
-    _warm_arms(fe.PerArm(build(options), _DIM))
+    build = functools.partial(build_policy, design["policy"])
+    _warm_shared(build(_DIM, options))
+    _warm_arms(fe.PerArm(build(_DIM, options), _DIM))
+    _warm_long_calls(build(_WIDE_DIM, options))
     if design["policy"] == "ensemble":
-        _warm_adapters(*(build(options | {"solver": solver}) for solver in ("cholesky", "auto")))
+        _warm_adapters(*(build(_DIM, options | {"solver": solver}) for solver in ("cholesky", "auto")))
 
 
 def _warm_shared(policy: Any) -> None:
     _learn(policy)
-    policy.select(_ROWS)
+    catalogue = fe.FiniteActions(_ROWS)
+    for _ in range(_REPEATS):
+        policy.select(catalogue)
     policy.rank(_ROWS, 1)
     policy.rank(_ROWS, 1, return_probabilities=True)
     policy.probabilities(_ROWS)
     policy.sample()
-    _ = policy.covariance
+    policy.covariance.sum()
     for actions in _infinite_sets():
         with contextlib.suppress(TypeError):  # a policy that scores actions cannot play every set
             policy.select(actions)
@@ -94,6 +97,12 @@ def _warm_arms(policy: fe.PerArm) -> None:
     _play_arms(policy)
     policy.add_arm("late")
     policy.remove_arm("late")
+
+
+def _warm_long_calls(policy: Any) -> None:
+    arms, x = fe.PerArm(policy, _MANY_ARMS), np.ones(_WIDE_DIM)
+    arms.update(x, arms.select(x), 1.0)
+    policy.update(x, 1.0)
 
 
 def _warm_adapters(factored: fe.EnsembleSampling, fresh: fe.EnsembleSampling) -> None:

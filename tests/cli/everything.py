@@ -15,7 +15,7 @@ OPTIONS = [
     {},
     {"regularization": "auto", "forgetting": 0.9, "epsilon": 0.1},
     {"regularization": np.eye(6) + 1, "prior_mean": X[0], "solver": "cholesky"},
-    {"link": "logistic"},
+    {"link": "logistic", "solver": "sherman-morrison"},
     {"link": "log", "regularization": "auto"},
 ]
 
@@ -90,9 +90,12 @@ def use(make):
         actions.argmax(X[0]), actions.argmax(X[:2])
         with contextlib.suppress(TypeError):
             policy.select(actions, size=2)
-    wide = make(70)
-    wide.update(RNG.standard_normal((40, 70)), Y)
-    wide.select(fe.FiniteActions(RNG.standard_normal((3000, 70))))
+    small, rows = fe.FiniteActions(X), RNG.standard_normal((3000, 130))
+    for _ in range(2000):
+        policy.select(small), arms.select(X[0])
+    wide, many = make(130), fe.PerArm(make(130), 70)
+    wide.update(rows[:40], Y), wide.update(rows[wide.select(fe.FiniteActions(rows))], 1.0)
+    many.update(rows[0], many.select(rows[0]), 1.0)
     if hasattr(policy, "members"):
         policy.members()
     if policy.options.get("perturbation") == "gaussian" and hasattr(policy, "grow"):

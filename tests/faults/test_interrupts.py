@@ -84,6 +84,7 @@ def case(request):
 
     def make():
         policy = copy.copy(original)
+        policy.update(ROWS[1], *["a"] * (kind == "per-arm"), 0.5)  # later calls may take a shorter way
         policy.select(ROWS[0] if kind == "per-arm" else CATALOGUES[0])
         return policy
 
