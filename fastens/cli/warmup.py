@@ -54,7 +54,6 @@ def _warm_common_parts() -> None:
     for environment in _bandits():
         fe.simulate(_FirstAction, environment, horizon=1, progress=False)
     _play_arms(_FirstAction)
-    fe.estimate_value([0.5, 0.5], _LOG)
 
 
 def _warm_policy(policy: Any) -> None:
@@ -95,6 +94,7 @@ def _warm_arms(policy: fe.PerArm) -> None:
     policy.rank(_ROWS[0], 1)
     policy.probabilities(_ROWS[0])
     _play_arms(policy)
+    fe.estimate_value(policy, _LOG)
     policy.add_arm("late")
     policy.remove_arm("late")
 
