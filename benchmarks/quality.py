@@ -1,75 +1,171 @@
-"""Regret of the default options, on seeds that they were not tuned on.
+"""How well the default options decide.
 
-Usage: python -m benchmarks.quality [grid] [digits] [--data FOLDER] [--effort 1.0]
+Usage: python -m benchmarks.quality [shared] [clicks] [labels] [peers] [--data FOLDER] [--effort 1.0]
+`peers` is slow, and needs the extra of that name.
 """
 
 import argparse
-import itertools
 from pathlib import Path
 
+import numba
 import numpy as np
 
 import fastens as fe
-from fastens.environments._instances import RandomInstances
+from benchmarks._report import print_row, start_table
+from benchmarks.rivals.defaults import bayesian_bandits, beta_thompson, vowpal_wabbit
 
-HORIZON = 10_000
-POLICIES = (fe.EnsembleSampling, fe.ThompsonSampling, fe.EnsemblePlusPlus, fe.LinUCB, fe.Greedy)
-LABELS = {"letter-recognition.data": 0, "shuttle.trn": 9, "agaricus-lepiota.data": 0}
-
-
-def locked(result, noise):
-    """Runs that lose more than 0.02 + 0.1σ a step, even in their last tenth. The best mean is at most 1."""
-    return (result.regret[:, -1] - result.regret[:, -2]) / (HORIZON / 10) > 0.02 + 0.1 * noise
-
-
-def grid(effort):
-    """Each cell: regret as a share of that of Thompson sampling told the noise and the prior, and runs locked."""
-    noises, total, stuck = (0.1, 0.3, 1.0), 0, 0
-    print("| d | actions | runs |", *(f"σ = {noise} |" for noise in noises))
-    print("|---" * (3 + len(noises)) + "|")
-    for dim, count in itertools.product((5, 20, 50), (20, 1000, None)):
-        runs, cells = max(2, int(effort * {20: 800, 1000: 300, None: 80}[count] * (5 / dim) ** 0.4)), []
-        for noise in noises:
-            informed = fe.ThompsonSampling(dim, regularization=noise**2 * dim, scale=noise)
-            family = RandomInstances(dim, count or fe.Ball(dim), noise)
-            options = {"horizon": HORIZON, "runs": runs, "seed": 2025, "record": 10, "progress": False}
-            both = fe.compare({"informed": informed, "default": fe.EnsembleSampling(dim)}, family, **options)
-            base, ours = both.summary().values()
-            cell = f"{ours['regret'] / base['regret']:.2f} ± {ours['difference_se'] / base['regret']:.2f}"
-            if count:
-                failures = int(locked(both["default"], noise).sum())
-                total, stuck, cell = total + runs, stuck + failures, f"{cell} ({failures})"
-            cells.append(f"{cell} |")
-        print(f"| {dim} | {count or 'ball'} | {runs} |", *cells, flush=True)
-    print(f"\n{stuck} of {total} runs on finite sets locked.\n")
+SEED = 2025
+STUCK_SHARE = 0.05  # a run is stuck if the best action had less than this of its last tenth, however small the gap
+LABELS = {
+    "letter": ("letter-recognition.data", 0),
+    "shuttle": ("shuttle.trn", 9),
+    "mushroom": ("agaricus-lepiota.data", 0),
+}
+SPHERES = {  # d, the number of actions, σ, and the length of rows
+    "d = 5, 20 actions, σ = 0.3": (5, 20, 0.3, 1),
+    "d = 20, 20 actions, σ = 1": (20, 20, 1.0, 1),
+    "d = 20, 200 actions, σ = 0.3": (20, 200, 0.3, 1),
+    "d = 8, 50 actions, σ = 0.005": (8, 50, 0.005, 1),
+    "d = 8, 50 actions, σ = 0.3, rows of length 0.01": (8, 50, 0.3, 0.01),
+}
+RATES = {  # for each segment and arm
+    "0.3% to 1.2%, 4 arms": [[0.003, 0.006, 0.012, 0.006]],
+    "3% and 5%, 2 segments": [[0.05, 0.03], [0.03, 0.05]],
+    "10% to 30%, 3 arms, 9 segments": [np.roll([0.1, 0.2, 0.3], shift) for shift in range(9)],
+    "90% to 99%, 3 arms, 2 segments": [[0.9, 0.96, 0.99], [0.99, 0.9, 0.96]],
+}
 
 
-def labelled(folder):
-    """Each cell: the mean reward over the first pass, and over five."""
+def unit(rng, *shape):
+    rows = rng.standard_normal(shape)
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+def shared_problems(runs):
+    """Actions and θ* for each run, and the σ and λ that suit them."""
+    rng = np.random.default_rng(SEED)
+    for name, (dim, count, noise, length) in SPHERES.items():
+        actions, thetas = length * unit(rng, runs, count, dim), unit(rng, runs, dim) / length
+        yield name, actions, thetas, noise, dim * (noise * length) ** 2
+    thetas = 2000 + 15 * rng.standard_normal((runs, 6))
+    yield "6 actions paying 2,000 ± 15, σ = 20", np.tile(np.eye(6), (runs, 1, 1)), thetas, 20.0, 1e-4
+
+
+def shared(args, horizon=4000):
+    note = "Regret over that of informed Thompson sampling ± the paired standard error, and the share of runs stuck."
+    start_table("One fit", note, ["Problem", "Informed", "λ = 0.2", '`"auto"`'])
+    for name, actions, thetas, noise, ridge in shared_problems(max(2, int(200 * args.effort))):
+        dim, best = thetas.shape[1], np.einsum("rkd,rd->rk", actions, thetas).argmax(axis=1)
+        policies = {"informed": fe.ThompsonSampling(dim, regularization=ridge, scale=noise)}
+        policies |= {str(value): fe.EnsembleSampling(dim, regularization=value) for value in (0.2, "auto")}
+        bandit = fe.LinearBandit.stack(actions, thetas, noise=noise)
+        results = fe.compare(policies, bandit, horizon=horizon, seed=SEED, trace=True, progress=False)
+        regrets = np.array([result.regret[:, -1] for result in results.values()])
+        shares = [(result.actions[:, -horizon // 10 :] == best[:, None]).mean(axis=1) for result in results.values()]
+        print_row(name, *map(cell, regrets, [regrets[0]] * 3, np.less(shares, STUCK_SHARE)))
+
+
+def cell(regrets, reference, stuck):
+    """`reference` may have further runs."""
+    base, gaps = reference.mean(), regrets - reference[: len(regrets)]
+    error = f" ± {gaps.std(ddof=1) / len(gaps) ** 0.5 / base:.2f}" if gaps.any() else ""
+    return f"{regrets.mean() / base:.2f}{error} ({np.mean(stuck):.1%})"
+
+
+@numba.njit
+def _play(state, contexts, paid):
+    chosen = np.zeros(len(paid), np.int64)
+    for t in range(len(paid)):
+        chosen[t] = state.select(contexts[t])
+        state.update(contexts[t], chosen[t], paid[t, chosen[t]])
+    return chosen
+
+
+def per_arm(**options):
+    def play(contexts, paid, seed):
+        policy = fe.PerArm(fe.EnsembleSampling(contexts.shape[1], seed=seed, **options), paid.shape[1])
+        return _play(policy.state, contexts, paid)
+
+    return play
+
+
+def click_runs(play, rates, horizon, runs):
+    """Each run's regret, and whether it is stuck in any segment."""
+    rates, late, outcomes = np.array(rates), slice(-horizon // 10, None), []
+    for seed in range(SEED, SEED + runs):
+        rng = np.random.default_rng(seed)
+        segments = rng.integers(len(rates), size=horizon)
+        paid = 1.0 * (rng.random((horizon, rates.shape[1])) < rates[segments])
+        gaps = rates.max(axis=1)[segments] - rates[segments, play(np.eye(len(rates))[segments], paid, seed)]
+        shares = np.bincount(segments[late], gaps[late] == 0) / np.bincount(segments[late])
+        outcomes.append((gaps.sum(), shares.min() < STUCK_SHARE))
+    return np.array(outcomes).T
+
+
+def click_table(title, players, horizon=10_000):
+    """`players` gives a function and a number of runs for each name. The first is the reference."""
+    start_table(title, "Regret over that of Beta Thompson sampling, and the share of runs stuck.", ["Rates", *players])
+    for name, rates in RATES.items():
+        results = [click_runs(play, rates, horizon, runs) for play, runs in players.values()]
+        print_row(name, *(cell(regrets, results[0][0], stuck) for regrets, stuck in results))
+
+
+def datasets(folder):
     from sklearn.datasets import load_digits
 
     pixels, digits = load_digits(return_X_y=True)
-    bandits = {"digits": fe.DatasetBandit.from_labels(pixels / 16, digits)}
-    for name, label in LABELS.items() if folder else ():
-        table = fe.data.read_labelled(folder / name, label)
-        bandits[name] = fe.DatasetBandit.from_labels(table.features, table.labels)
-    print("| data |", *(f"{policy.__name__} |" for policy in POLICIES))
-    print("|---" * (1 + len(POLICIES)) + "|")
-    for name, bandit in bandits.items():
-        policies = {policy.__name__: fe.PerArm(policy(bandit.dim), bandit.arms) for policy in POLICIES}
-        options = {"runs": 20 if name == "digits" else 4, "seed": 2025, "record": [len(bandit)], "progress": False}
-        results = fe.compare(policies, bandit, horizon=5 * len(bandit), **options)
-        means = (np.mean(result.reward / result.steps, axis=0) for result in results.values())
-        print(f"| {name} |", *(f"{first:.3f}, {five:.3f} |" for first, five in means), flush=True)
+    yield "digits", pixels / 16, digits
+    for name, (file, label) in LABELS.items() if folder else ():
+        table = fe.data.read_labelled(folder / file, label)
+        yield name, table.features, np.unique(table.labels, return_inverse=True)[1]
+
+
+def label_table(title, players, folder, rows=5000):
+    start_table(title, f"Mean reward over a first pass of at most {rows:,} rows.", ["Data", *players])
+    for name, X, y in datasets(folder):
+        orders = [np.random.default_rng(SEED + run).permutation(len(y))[:rows] for run in range(100)]
+        paid, cells = np.eye(y.max() + 1)[y], []
+        for play, runs in players.values():
+            hits = [play(X[order], paid[order], seed) == y[order] for seed, order in enumerate(orders[:runs])]
+            cells.append(f"{np.mean(hits):.3f}")
+        print_row(name, *cells)
+
+
+def ours(runs):
+    options = {"Default": {}, '`"auto"`': {"regularization": "auto"}, "Logistic": {"link": "logistic"}}
+    return {name: (per_arm(**chosen), runs) for name, chosen in options.items()}
+
+
+def clicks(args):
+    runs = max(2, int(200 * args.effort))
+    click_table("Clicks", {"Beta": (beta_thompson, runs), **ours(runs)})
+
+
+def labels(args):
+    def kernel(X, paid, seed):
+        return per_arm(regularization="auto")(fe.KernelFeatures(X, seed=seed)(X), paid, seed)
+
+    runs = max(1, int(6 * args.effort))
+    label_table("Labels", {**ours(runs), 'Kernel, `"auto"`': (kernel, -(-runs // 3))}, args.data)
+
+
+def peers(args):
+    runs = max(1, int(args.effort))
+    rivals = {"Vowpal Wabbit": (vowpal_wabbit, 2 * runs), "bayesianbandits": (bayesian_bandits, runs)}
+    label_table("Peers on labels", rivals, args.data)
+    more = {name: (play, 2 * count) for name, (play, count) in rivals.items()}
+    click_table("Peers on clicks", {"Beta": (beta_thompson, 50 * runs), **more})
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (shared, clicks, labels, peers)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["grid", "digits"])
-    parser.add_argument("--data", type=Path, help="a folder with the UCI files " + ", ".join(LABELS))
-    parser.add_argument("--effort", type=float, default=1.0, help="multiplies the number of runs of the grid")
+    parser.add_argument("parts", nargs="*", default=["shared", "clicks", "labels"], help=", ".join(parts))
+    files = ", ".join(file for file, _ in LABELS.values())
+    parser.add_argument("--data", type=Path, help=f"a folder with the UCI files {files}")
+    parser.add_argument("--effort", type=float, default=1.0, help="multiplies the number of runs")
     args = parser.parse_args()
-    if "grid" in args.parts:
-        grid(args.effort)
-    if "digits" in args.parts:
-        labelled(args.data)
+    if unknown := set(args.parts) - parts.keys():
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    for name in args.parts:
+        parts[name](args)

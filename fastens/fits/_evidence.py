@@ -13,6 +13,7 @@ from fastens.fits._fit import Fit
 from fastens.fits._links import IDENTITY
 from fastens.fits._prior import DEFAULT_REGULARIZATION, LEAST_REGULARIZATION
 from fastens.kernels import simd
+from fastens.kernels.outer import add_to_columns
 from fastens.kernels.products import clear, combine, copy, dot, largest_magnitude, rescale
 
 # Candidates are λ = 0.2 · mean ‖x‖² · e^q.
@@ -34,8 +35,8 @@ def typical_regularization(squared_norm: float) -> float:
 class Evidence(State):
     matrix: Array  # scratch, which others may use between surveys
     deviation: Array  # of θ̂ from the prior mean, which a survey uses up
-    mirror: Array
-    image: Array
+    pair: Array  # a mirror and its image, whose products a reflection subtracts
+    negated: Array  # the same, in the other order
     couplings: Array  # the squares of the off-diagonal of A
     shifts: Array  # δ for each candidate
     log_dets: Array
@@ -44,7 +45,8 @@ class Evidence(State):
 
     def __init__(self, dim: int, *, surveys: bool) -> None:
         vector, grid = np.zeros(simd.padded(dim)), np.zeros(_CANDIDATES)
-        vectors = dict.fromkeys(("deviation", "mirror", "image", "couplings"), vector)
+        vectors = dict.fromkeys(("deviation", "couplings"), vector)
+        vectors |= dict.fromkeys(("pair", "negated"), np.zeros((2, vector.size)))
         grids = dict.fromkeys(("shifts", "log_dets", "gains"), grid)
         super().__init__(regularization=0.0, **vectors, **grids, matrix=np.zeros((vector.size * surveys, vector.size)))
 
@@ -61,7 +63,7 @@ class Evidence(State):
     @outlined
     def survey(self, fit: Fit) -> None:
         """Add the evidence of a fit whose `deviation` is set."""
-        matrix, roots, dim = self.matrix, self.image, fit.dim
+        matrix, roots, dim = self.matrix, self.pair[1], fit.dim
         fit.solver.write_inverse(matrix)
         for j in range(dim):
             roots[j] = math.sqrt(self.regularization * fit.prior.shares[j])
@@ -86,7 +88,7 @@ class Evidence(State):
     def _reflect(self, vector: Array, length: int) -> float:
         """Householder's reflection of the leading block that sends `vector` along its last axis. Returns ‖vector‖²."""
         size = (length + 3) & -4
-        matrix, mirror, image = self.matrix, self.mirror[:size], self.image[:size]
+        matrix, mirror, image = self.matrix, self.pair[0, :size], self.pair[1, :size]
         copy(mirror, vector)
         for j in range(length, size):
             mirror[j] = 0.0
@@ -101,19 +103,21 @@ class Evidence(State):
         for i in range(length):
             image[i] = dot(mirror, matrix[i])
         combine(image, -0.5 * dot(mirror, image), mirror, image)
-        for i in range(length):
-            combine(matrix[i, :size], -mirror[i], image, matrix[i])
-            combine(matrix[i, :size], -image[i], mirror, matrix[i])
+        rescale(self.negated[0, :size], -1.0, image)
+        rescale(self.negated[1, :size], -1.0, mirror)
+        add_to_columns(matrix[:size], self.negated, self.pair, size)
         return squares * largest * largest
 
     @outlined
-    def best(self, link: int, objective: float, mass: float) -> float:
+    def best(self, link: int, objective: float, mass: float, least_variance: float) -> float:
         """The λ to move to. `objective` and `mass` are the totals of the fits' tallies."""
         best, least = self.regularization, math.inf
         for k in range(_CANDIDATES):
             q, misfit = _LOWEST_Q + _Q_STEP * k, self.gains[k]
             if link == IDENTITY:  # otherwise the link fixes the noise
-                misfit = mass * math.log(max(1.0 + misfit / objective, _LEAST_SQUARES)) if objective > 0.0 else 0.0
+                squares = max(objective + misfit, _LEAST_SQUARES * objective)
+                assumed = max(squares, mass * least_variance)
+                misfit = mass * (math.log(assumed / objective) + squares / assumed) if objective > 0.0 else 0.0
             cost = misfit + self.log_dets[k] + (_PENALTY_ABOVE * q * q if q > 0.0 else -_PENALTY_BELOW * q)
             if cost < least:
                 caution = max(math.exp(_CAUTION * min(q, 0.0)), _MOST_CAUTION)

@@ -19,6 +19,8 @@ from fastens.policies._player import Player
 from fastens.policies._stack import LANES, Stack
 from fastens.policies._tuner import Tuner
 
+_LEAST_LABEL_NOISE = 1 / 32  # the variance for rewards of 0 and 1, unless their own is less
+
 
 class ArmPlayer(Player):
     """A round draws one member and sign for all arms, or where there are no members a deviation for each."""
@@ -66,6 +68,16 @@ class ArmPlayer(Player):
     @inlined
     def objective(self) -> float:
         return self.stack.pooled_squares()
+
+    @inlined
+    def least_variance(self) -> float:
+        """Labels can be fitted almost exactly by a λ so small that it predicts badly, so they are given some noise."""
+        stack = self.stack
+        if stack.has_between or not stack.pooled_mass() > 0.0:
+            return 0.0
+        mean, span = stack.origin + stack.total / stack.weight, stack.highest - stack.lowest
+        variance = min((stack.highest - mean) * (mean - stack.lowest), _LEAST_LABEL_NOISE * span * span)
+        return stack.mean_weight() * variance
 
     @inlined
     def refresh(self) -> None:

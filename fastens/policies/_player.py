@@ -59,6 +59,11 @@ class Player(State):
         """Note that learners have changed other than by a row."""
         raise NotImplementedError
 
+    @inlined
+    def least_variance(self) -> float:
+        """Of the noise, when λ is chosen."""
+        return 0.0
+
     def _start_learners(self) -> None:
         raise NotImplementedError
 

@@ -5,15 +5,22 @@ from typing import Any, ClassVar
 
 from fastens._runtime import State, inlined, outlined, require
 from fastens.fits import DEFAULT_REGULARIZATION, IDENTITY, Evidence, Fit, typical_regularization
-from fastens.kernels.products import combine, dot
+from fastens.kernels.products import clear, combine, dot
 
 _NEVER = 2**62
-_GROWTH = 0.5  # of the rows, between two looks
-_LEAST_MOVE = 1.5  # the factor by which λ must be off before fits and members are rebuilt
-_ROWS_FOR_A_LOOK = 1 / 16  # at least, for each arm and feature, since a look costs as much as d rows for each arm
+_GROWTH, _SETTLED_GROWTH = 0.5, 2.0  # of the rows between two looks; the second once a look has left λ as it was
+_ROWS_TO_SETTLE = 4  # at least, for each arm and feature
+_LEAST_MOVE = 2.0  # the factor by which λ must be off before fits and members are rebuilt
+_ROWS_FOR_A_LOOK = 1 / 4  # at least, for each arm and feature, since a look costs as much as d rows for each arm
 _LONGEST_WAIT = 200  # for each arm and feature, under forgetting
 _ROWS_BEFORE_WARNING, _LEAST_ROWS_BEFORE_WARNING = 20, 200  # the first for each arm and feature
 _FAR_OFF = 50.0
+_TELLING_SHARE = 0.25  # of a context's squared norm: the rest is taken to be common to all, and tells no arms apart
+
+
+@inlined
+def _telling(player: Any, squared_norm: float) -> float:
+    return squared_norm * (_TELLING_SHARE if player.count() > 1 else 1.0)
 
 
 class Tuner(State):
@@ -37,7 +44,7 @@ class Tuner(State):
         """Before the first row that is not zero: in other units, λ might swallow that row whole."""
         if squared_norm > 0.0:
             self.due = 1
-            self._move(player, typical_regularization(squared_norm))
+            self._move(player, typical_regularization(_telling(player, squared_norm)))
 
     @outlined
     def look(self, player: Any) -> bool:
@@ -56,20 +63,37 @@ class Tuner(State):
         squared_norm, objective = max(trace, 0.0) / max(mass, 1e-300), player.objective()
         if not self.is_automatic:
             self.due = _NEVER
-            is_quiet = penalty / size > _FAR_OFF * max(objective - penalty, 0.0) / max(mass, 1.0)
+            is_quiet = penalty > _FAR_OFF * self._fitted_directions(player) * max(objective - penalty, 0.0) / max(
+                mass, 1.0
+            )
             return mass > 1.0 and (is_quiet or regularization > _FAR_OFF * typical_regularization(squared_norm))
-        wait = _GROWTH * steps if first.forgetting == 1.0 else min(_GROWTH * steps, mass + _LONGEST_WAIT * size)
-        self.due = steps + math.ceil(max(wait, _ROWS_FOR_A_LOOK * size))
+        growth = _GROWTH
         if squared_norm > 0.0:
-            self.evidence.begin(regularization, squared_norm)
+            self.evidence.begin(regularization, _telling(player, squared_norm))
             for arm in range(player.count()):
                 if player.at(arm).fit.tally.potential > 0.0:
                     self._find_deviation(player, arm)
                     self.evidence.survey(player.at(arm).fit)
-            best = self.evidence.best(first.link, objective, mass)
+            best = self.evidence.best(first.link, objective, mass, player.least_variance())
             if not 1.0 / _LEAST_MOVE < best / regularization < _LEAST_MOVE:
                 self._move(player, best)
+            elif mass > _ROWS_TO_SETTLE * size:
+                growth = _SETTLED_GROWTH
+        wait = growth * steps if first.forgetting == 1.0 else min(growth * steps, mass + _LONGEST_WAIT * size)
+        self.due = steps + math.ceil(max(wait, _ROWS_FOR_A_LOOK * size))
         return False
+
+    @inlined
+    def _fitted_directions(self, player: Any) -> float:
+        """How many of them rows have settled, and not the prior: few, where λ has locked a run onto one action."""
+        axis, total = self.evidence.deviation, 0.0
+        for arm in range(player.count()):
+            fit = player.at(arm).fit
+            for j in range(fit.dim):
+                clear(axis)
+                axis[j] = 1.0
+                total += 1.0 - fit.prior.regularization * fit.prior.shares[j] * fit.variance(axis)
+        return max(total, 1.0)
 
     @inlined
     def _find_deviation(self, player: Any, arm: int) -> None:
