@@ -104,7 +104,8 @@ def click_runs(play, rates, horizon, runs):
 
 def click_table(title, players, horizon=10_000):
     """`players` gives a function and a number of runs for each name. The first is the reference."""
-    start_table(title, "Regret over that of Beta Thompson sampling, and the share of runs stuck.", ["Rates", *players])
+    note = f"Regret after {horizon:,} rounds over that of Beta Thompson sampling, and the share of runs stuck."
+    start_table(title, note, ["Rates", *players])
     for name, rates in RATES.items():
         results = [click_runs(play, rates, horizon, runs) for play, runs in players.values()]
         print_row(name, *(cell(regrets, results[0][0], stuck) for regrets, stuck in results))
@@ -122,8 +123,9 @@ def datasets(folder):
 
 def label_table(title, players, folder, rows=5000):
     start_table(title, f"Mean reward over a first pass of at most {rows:,} rows.", ["Data", *players])
+    most = max(runs for _, runs in players.values())
     for name, X, y in datasets(folder):
-        orders = [np.random.default_rng(SEED + run).permutation(len(y))[:rows] for run in range(100)]
+        orders = [np.random.default_rng(SEED + run).permutation(len(y))[:rows] for run in range(most)]
         paid, cells = np.eye(y.max() + 1)[y], []
         for play, runs in players.values():
             hits = [play(X[order], paid[order], seed) == y[order] for seed, order in enumerate(orders[:runs])]
@@ -150,11 +152,17 @@ def labels(args):
 
 
 def peers(args):
+    """On shorter runs, as bayesianbandits takes milliseconds a step."""
     runs = max(1, int(args.effort))
-    rivals = {"Vowpal Wabbit": (vowpal_wabbit, 2 * runs), "bayesianbandits": (bayesian_bandits, runs)}
-    label_table("Peers on labels", rivals, args.data)
-    more = {name: (play, 2 * count) for name, (play, count) in rivals.items()}
-    click_table("Peers on clicks", {"Beta": (beta_thompson, 50 * runs), **more})
+    players = {
+        "fastens": (per_arm(), 10),
+        "Vowpal Wabbit": (vowpal_wabbit, 2),
+        "bayesianbandits": (bayesian_bandits, 1),
+    }
+    players = {name: (play, runs * count) for name, (play, count) in players.items()}
+    label_table("Peers on labels", players, args.data, rows=1000)
+    players = {name: (play, 2 * count) for name, (play, count) in players.items()}
+    click_table("Peers on clicks", {"Beta": (beta_thompson, 50 * runs), **players}, horizon=5000)
 
 
 if __name__ == "__main__":
