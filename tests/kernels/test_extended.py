@@ -54,14 +54,14 @@ def test_extracted_rows_keep_what_float64_would_lose_in_the_gram(rng):
 
 
 def test_a_pivot_that_is_too_small_is_raised_and_reported():
-    gram = np.zeros((4, 4, 2))
-    gram[..., 0] = np.diag([4, 0, -9, -1])
+    gram = np.zeros((5, 5, 2))
+    gram[..., 0] = np.diag([4, 0, -9, -1, 1e-8])  # the last two are no features, and have no prior
     rows, pivots = extracted(gram, 3, 1e10)
-    assert_allclose(rows, np.diag([2, 0.01, 3, 0]))
-    assert_array_equal(pivots, [4, 0, -9, -1])
+    assert_allclose(rows, np.diag([2, 0.01, 3, 0, 1e-4]))
+    assert_array_equal(pivots, [4, 0, -9, -1, 1e-8])
 
 
 def test_a_pivot_is_never_small_beside_its_row():
     gram = np.zeros((2, 2, 2))
-    gram[..., 0] = [[1e-30, 8], [8, 0]]
-    assert_allclose(extracted(gram, 2, 1e-20)[0][0], [2, 4])
+    gram[..., 0] = [[1e-30, -8], [-8, 0]]
+    assert_allclose(extracted(gram, 2, 1e-20)[0][0], [2, -4])

@@ -52,10 +52,10 @@ def test_waiting_updates_are_applied_to_a_product(rng, size, count):
 
 
 @pytest.mark.parametrize("sign", [1.0, -1.0])
-@pytest.mark.parametrize("zeros", [0, 3, 4])
+@pytest.mark.parametrize("zeros", [slice(0), slice(3), slice(4), slice(4, 8)])
 def test_the_factors_and_the_fit_take_a_row_or_give_it_up(rng, V, size, sign, zeros):
     x, theta = rng.standard_normal((2, size))
-    x[:zeros] = 0
+    x[zeros] = 0
     before, after = (V, V + np.outer(x, x))[:: int(sign)]
     (unit, pivots), turns = factors_of(before), np.full((3, size), np.nan)
     rotated = unit @ theta
