@@ -1,5 +1,6 @@
-"""Usage: python -m setup_helpers {demo,test,lint,bench,arm} [arguments of the last command that it runs]"""
+"""Usage: python -m setup_helpers {demo,test,quick,lint,bench,arm} [arguments of the last command that it runs]"""
 
+import shlex
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ _DEMO = "fastens simulate --policy ensemble --policy thompson --policy linucb --
 _TASKS = {
     "demo": ("plot", [_DEMO]),
     "test": ("dev", ["pytest -n 2 --dist loadfile"]),
+    "quick": ("dev", ['pytest -n 2 --dist loadfile -m "not slow"']),
     "lint": ("dev", ["ruff check", "ruff format --check", "mypy", "lint-imports --no-logo"]),
     "bench": ("dev", ["python -m setup_helpers.asv_machine", "asv run"]),
 }
@@ -16,7 +18,7 @@ _TASKS = {
 
 def _run(task: str, arguments: list[str]) -> None:
     extra, lines = _TASKS[task]
-    commands = [line.split() for line in lines]
+    commands = [shlex.split(line) for line in lines]
     commands[-1] += arguments
     install(extra)
     for name, *rest in commands:
