@@ -22,7 +22,7 @@ from benchmarks.rivals import BLOCK, serving, with_jax, with_libraries, with_num
 from benchmarks.suite import common, shop
 from benchmarks.suite.common import Job, Problem, best_time, best_times, one_by_one, unit_rows
 
-REPEATS = 5
+REPEATS = 7
 SIMULATIONS = {  # actions, d, members, horizon, runs, law
     "small": (100, 10, 32, 10_000, 100, "uniform"),
     "medium": (1000, 32, 128, 5000, 100, "uniform"),
