@@ -55,11 +55,19 @@ def lower_length(row: int, size: int) -> int:
 
 
 @inlined
-def _both_ways(block: Any, part: Any, dots: Any, factors: Any, total: Any) -> Any:
+def _use_twice(matrix: Array, row: int, column: int, factor: float, part: Any, dots: Any, total: Any) -> Any:
+    entries = simd.load(part, matrix, (row, column))
+    return simd.multiply_add(entries, part, dots), simd.multiply_add(factor, entries, total)
+
+
+@inlined
+def _both_ways(matrix: Array, row: int, column: int, factors: Any, part: Any, dots: Any, total: Any) -> Any:
     """Use a vector from each of four rows twice: in their `dots` with `part`, and transposed in `total`."""
-    total = simd.multiply_add(factors[1], block[1], simd.multiply_add(factors[0], block[0], total))
-    total = simd.multiply_add(factors[3], block[3], simd.multiply_add(factors[2], block[2], total))
-    return add_four(dots, block, part), total
+    a, total = _use_twice(matrix, row, column, factors[0], part, dots[0], total)
+    b, total = _use_twice(matrix, row + 1, column, factors[1], part, dots[1], total)
+    c, total = _use_twice(matrix, row + 2, column, factors[2], part, dots[2], total)
+    d, total = _use_twice(matrix, row + 3, column, factors[3], part, dots[3], total)
+    return (a, b, c, d), total
 
 
 @inlined
@@ -69,23 +77,38 @@ def _finish_four(matrix: Array, row: int, vector: Array, out: Array, dots: Any) 
 
 
 @inlined
+def _take_eight(matrix: Array, row: int, vector: Array, out: Array) -> None:
+    zero, factors = simd.splat(0.0, 8), (_four_items(vector, row), _four_items(vector, row + 4))
+    upper = lower = zero, zero, zero, zero
+    for column in range(0, row, 8):
+        part, total = simd.load(zero, vector, column), simd.load(zero, out, column)
+        upper, total = _both_ways(matrix, row, column, factors[0], part, upper, total)
+        lower, total = _both_ways(matrix, row + 4, column, factors[1], part, lower, total)
+        simd.store(out, column, total)
+    _finish_four(matrix, row, vector, out, upper)
+    _finish_four(matrix, row + 4, vector, out, lower)
+
+
+@inlined
+def _take_four(matrix: Array, row: int, vector: Array, out: Array) -> None:
+    """The same sums as `_take_eight`. The factors are read anew, as 16 registers cannot keep them."""
+    zero = simd.splat(0.0, 8)
+    dots = zero, zero, zero, zero
+    for column in range(0, row & -_DIAGONAL_BLOCK, 8):
+        part, total = simd.load(zero, vector, column), simd.load(zero, out, column)
+        dots, total = _both_ways(matrix, row, column, _four_items(vector, row), part, dots, total)
+        simd.store(out, column, total)
+    _finish_four(matrix, row, vector, out, dots)
+
+
+@inlined
 def multiply_lower(matrix: Array, vector: Array, out: Array) -> None:
-    """`multiply_symmetric` from the lower half. It takes eight rows at a time if the registers hold them."""
-    zero, row = simd.splat(0.0, 8), 0
-    while row < len(matrix):
-        is_eight = simd.has_wide_registers() and row + 8 <= len(matrix)
-        upper = lower = zero, zero, zero, zero
-        factors = _four_items(vector, row), _four_items(vector, row + 4 * is_eight)
-        for column in range(0, row & -_DIAGONAL_BLOCK, 8):
-            part, total = simd.load(zero, vector, column), simd.load(zero, out, column)
-            upper, total = _both_ways(load_four(matrix, row, column, zero), part, upper, factors[0], total)
-            if is_eight:
-                lower, total = _both_ways(load_four(matrix, row + 4, column, zero), part, lower, factors[1], total)
-            simd.store(out, column, total)
-        _finish_four(matrix, row, vector, out, upper)
-        if is_eight:
-            _finish_four(matrix, row + 4, vector, out, lower)
-        row += 4 + 4 * is_eight
+    """`multiply_symmetric` from the lower half."""
+    eights = len(matrix) & -8 if simd.has_wide_registers() else 0
+    for row in range(0, eights, 8):
+        _take_eight(matrix, row, vector, out)
+    for row in range(eights, len(matrix), 4):
+        _take_four(matrix, row, vector, out)
 
 
 @inlined
