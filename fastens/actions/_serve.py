@@ -140,6 +140,8 @@ def serve(actions: ActionSet | Array | int, request: Request, asker: State) -> A
     clerk.open(request, features)
     slates = clerk.answer(_ANSWER.of(asker), asker, request)
     clerk.idle.append(clerk)
+    if request.pad is None and (slates.item(-1) if len(slates) == 1 else slates.min(initial=0)) < 0:
+        raise ValueError("too few actions have a score that is a number: the fit or its exploration has overflowed")
     return slates
 
 

@@ -287,8 +287,6 @@ class BasePolicy:
         else:
             chances = self._order(request, contexts, request.k * with_chances)
             slates = serve(actions, request, self._server)
-        if request.pad is None and (slates.item(-1) if len(slates) == 1 else slates.min(initial=0)) < 0:
-            raise ValueError("too few actions have a score that is a number: the fit or its exploration has overflowed")
         return slates, chances
 
     def _poll(self, actions: Any, request: Request, contexts: Array) -> Array:
