@@ -40,6 +40,12 @@ def handle_signals() -> None:
     _active[0].handle_signals()
 
 
+def collect_young() -> None:
+    """Free what the last step left behind while it is still in the CPU's cache, which is far quicker than later."""
+    if gc.isenabled() and gc.get_threshold()[0]:
+        gc.collect(0)
+
+
 class _Guard:
     def __init__(self) -> None:
         numbers = signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()

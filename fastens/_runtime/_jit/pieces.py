@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from numba.core import errors, funcdesc, types
 
 from fastens._runtime._jit import cache, machine, pipeline
-from fastens._runtime._jit.guard import handle_signals
+from fastens._runtime._jit.guard import collect_young, handle_signals
 from fastens._runtime._jit.keys import is_own, key_of
 
 _LARGE_LINES = 1000  # of IR. A call costs nothing beside such a piece, and each copy of it is slow to optimise.
@@ -107,6 +107,7 @@ def piece_of(kernel: Any, argument_types: tuple[Any, ...]) -> Piece:
     if not piece:
         handle_signals()
         piece = _pieces[key] = _lower(kernel, argument_types, key, is_keyed=known is not None)
+        collect_young()
         if piece.is_cacheable:
             callees = [callee.key for callee in piece.callees]
             cache.store(key, (piece.symbol, piece.manner, piece.return_type, piece.lowered, callees, piece.allocates))

@@ -9,7 +9,6 @@ from typing import Any
 
 from numba.core import compiler, funcdesc, itanium_mangler
 from numba.core import typed_passes as typed
-from numba.core import untyped_passes as untyped
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
 from numba.core.environment import Environment
 from numba.core.lowering import Lower
@@ -18,17 +17,13 @@ from numba.core.runtime import rtsys
 from numba.core.targetconfig import ConfigStack
 
 from fastens._runtime._jit.bytecode import nested_code
+from fastens._runtime._jit.inference import infer_types, translate
 from fastens._runtime._jit.keys import is_own
 from fastens._runtime._jit.rounding import CheckedLower
-from fastens._runtime._jit.shortcuts import QuickLower, QuickTyping
+from fastens._runtime._jit.shortcuts import QuickLower
 
-_PLAIN_PASSES = (
-    *(untyped.TranslateByteCode, untyped.FixupArgs, untyped.IRProcessing, untyped.RewriteSemanticConstants),
-    *(untyped.DeadBranchPrune, untyped.GenericRewrites, untyped.ReconstructSSA),
-    *(typed.NopythonTypeInference, typed.PreLowerStripPhis, typed.InlineOverloads),
-)
-"""All that a plain function needs: one of ours with no new arrays, inner functions, `try` or `_SPECIAL_NAMES`."""
-_SPECIAL_NAMES = frozenset(("literally", "literal_unroll", "isinstance", "hasattr"))
+_SPECIAL_NAMES = frozenset(("literally", "literal_unroll", "isinstance", "hasattr", "print"))
+"""A plain function is one of ours with no new arrays, inner functions, `try` or any of these."""
 _drafts: list["Draft"] = []
 
 
@@ -114,12 +109,10 @@ class _Compiler(compiler.CompilerBase):
 
 class _PlainCompiler(compiler.CompilerBase):
     def _compile_core(self) -> None:
-        self.state.typingctx = QuickTyping(self.state.typingctx)
         with ConfigStack().enter(self.state.flags):
-            for kind in (*_PLAIN_PASSES, _Lowering):
-                step = kind()
-                step.analysis = {kind: None}  # which one pass looks up, and does not use
-                step.run_pass(self.state)
+            translate(self.state)
+            infer_types(self.state)
+            _Lowering().run_pass(self.state)
 
 
 @register_pass(mutates_CFG=False, analysis_only=True)

@@ -1,4 +1,4 @@
-"""Short ways to type and lower what our kernels are made of: loops, indices, calls and arithmetic.
+"""Short ways to lower what our kernels are made of: loops, indices, calls and arithmetic.
 
 They mean what Numba's general ways do, in half the IR, and the time of a compilation goes with that.
 They serve only functions that count no references and catch no exceptions.
@@ -6,42 +6,28 @@ They serve only functions that count no references and catch no exceptions.
 
 import functools
 import operator
-from typing import Any, ClassVar
+from typing import Any
 
-from numba.core import cgutils, ir, lowering, types
-from numba.core.typing import signature as make_signature
+from numba.core import base, cgutils, ir, lowering, types
+from numba.core.registry import cpu_target
+
+from fastens._runtime._jit.builder import FoldingBuilder, drop_unused_members
 
 _SCALARS = (types.Integer, types.Float)
 _COMPARISONS: dict[Any, str] = {min: "<", max: ">"}
+_ARRAY_MEMBERS = {"size": "nitems", "shape": "shape"}
+
+# Numba inspects the signature of an operation's implementation each time that it is used.
+base._has_loc = functools.lru_cache(maxsize=1024)(base._has_loc)
 
 
-class QuickTyping:
-    """Stands in for Numba's typing context, which tries dozens of templates for each operator, and compiles `min`."""
-
-    _signatures: ClassVar[dict[Any, Any]] = {}
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
-        target = getattr(function, "typing_key", function)
-        if not kws and all(isinstance(kind, types.Number | types.Boolean | types.Array) for kind in args):
-            kinds = [types.unliteral(kind) for kind in args]
-            if _is_extreme(target, kinds):
-                return make_signature(kinds[0], *kinds)
-            is_simple = target in (bool, range, len) or getattr(target, "__module__", None) == "_operator"
-            if is_simple:
-                key = function, *args
-                if key not in self._signatures:
-                    self._signatures[key] = self._context.resolve_function_type(function, args, kws)
-                return self._signatures[key]
-        return self._context.resolve_function_type(function, args, kws)
+@functools.cache
+def _size_of(kind: Any) -> int:
+    """Numba has LLVM parse a module for each answer."""
+    return cpu_target.target_context.get_abi_sizeof(kind)
 
 
-def _is_extreme(function: Any, kinds: Any) -> bool:
+def is_extreme(function: Any, kinds: Any) -> bool:
     return function in (min, max) and len(kinds) == 2 and kinds[0] == kinds[1] and type(kinds[0]) in _SCALARS
 
 
@@ -62,9 +48,26 @@ class QuickLower(lowering.Lower):
     def init(self) -> None:
         super().init()
         self._steps: dict[str, int] = {}  # of the ranges whose step is a positive constant
+        self.context.get_abi_sizeof = _size_of
+
+    def _find_singly_assigned_variable(self) -> None:
+        """Those that need no place in memory. Numba finds only the ones that stay within a block."""
+        ahead = {to for label, block in self.blocks.items() for to in block.terminator.get_targets() if to > label}
+        if len(ahead) < len(self.blocks) - 1:  # a use might be lowered before its definition
+            super()._find_singly_assigned_variable()
+            return
+        self._singly_assigned_vars = {name for name, values in self.func_ir._definitions.items() if len(values) == 1}
+        self._blk_local_varmap: dict[str, Any] = {}
+
+    def setup_function(self, description: Any) -> None:
+        super().setup_function(description)
+        self.builder = FoldingBuilder(self.entry_block)
+
+    def lower_normal_function(self, description: Any) -> None:
+        super().lower_normal_function(description)
+        drop_unused_members(self.function)
 
     def lower_block(self, block: Any) -> None:
-        self.pre_block(block)
         for statement in block.body:
             self.loc = statement.loc
             try:
@@ -89,6 +92,10 @@ class QuickLower(lowering.Lower):
         kind, operation = self.typeof(name), expression.op
         if operation == "getitem":
             return self._item(kind, expression.value, expression.index)
+        if operation == "getattr" and expression.attr in _ARRAY_MEMBERS and self._is_array(expression.value):
+            given = self.context.typing_context.resolve_getattr(self.typeof(expression.value.name), expression.attr)
+            member = self._member(expression.value, _ARRAY_MEMBERS[expression.attr])
+            return self.context.cast(self.builder, member, given, kind)
         if operation == "getiter" and expression.value.name in self._steps:
             return self._start_loop(expression.value)
         if operation == "iternext" and self.typeof(expression.value.name) == types.range_iter64_type:
@@ -99,7 +106,9 @@ class QuickLower(lowering.Lower):
         signature = self.fndesc.calltypes[expression]
         if function is range and kind == types.range_state64_type and len(self.func_ir._definitions[name]) == 1:
             return self._range(name, args)
-        if _is_extreme(function, signature.args):
+        if function is len and self._is_array(args[0]):
+            return self.context.cast(self.builder, self._member(args[0], "shape", 0), signature.return_type, kind)
+        if is_extreme(function, signature.args):
             first, second = (self._load_as(variable, signature.return_type) for variable in args)
             value = self._extreme(_COMPARISONS[function], signature.return_type, first, second)
             return self.context.cast(self.builder, value, signature.return_type, kind)
@@ -156,6 +165,10 @@ class QuickLower(lowering.Lower):
             builder.store(builder.sub(count, count.type(1), flags=["nsw"]), left)
             builder.store(builder.add(value, step), position)
         return self._build(kind, first=value, second=is_valid)
+
+    def _is_array(self, variable: Any) -> bool:
+        kind = self.typeof(variable.name)
+        return type(kind) is types.Array and kind.ndim > 0
 
     def _index_types(self, array: Any, index: Any) -> list[Any]:
         """Empty unless whole numbers index a C-contiguous array of numbers, with no check of bounds."""
