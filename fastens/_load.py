@@ -3,7 +3,6 @@
 from typing import Any
 
 from fastens.actions import catalogue_from_contents
-from fastens.experiments import comparison_from_contents
 from fastens.features import coding_from_header, kernel_from_contents
 from fastens.fits import statistics_from_contents
 from fastens.policies import restore_policy
@@ -35,6 +34,8 @@ def load(path: Destination) -> Any:
             case "result":
                 return result_from_contents(header, arrays)
             case "comparison":
+                from fastens.experiments import comparison_from_contents  # which `import fastens` leaves out
+
                 return comparison_from_contents(header, arrays)
             case "catalogue":
                 return catalogue_from_contents(header, arrays)

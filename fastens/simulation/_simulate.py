@@ -118,4 +118,8 @@ def progress_bar(total: int, shown: bool) -> Iterator[Callable[[int], object] | 
             pace = {"delay": 1.5, "mininterval": 0.2 if is_terminal else 2.0, "miniters": 0}
             return stack.enter_context(tqdm(total=total, unit=" steps", unit_scale=True, leave=False, **pace))
 
-        yield lambda steps: bar().update(steps)
+        def report(steps: int) -> None:
+            if bar.cache_info().currsize or 0 < steps < total:  # work that is over at once need not import tqdm
+                bar().update(steps)
+
+        yield report

@@ -78,3 +78,23 @@ def test_calls_pass_on_results_and_exceptions():
     assert (kernel(0), kernel(2)) == (1, 2)
     with pytest.raises(ValueError, match="negative"):
         kernel(-1)
+
+
+def carried(count):
+    a, b, total = 0, 1, 0
+    pair = (a, (b, 2))
+    while total < count:
+        a, b = b, a + b
+        before = pair
+        if a % 3 == 0:
+            total += 1
+            continue
+        pair = (before[1][0] + a, (before[0], b))
+        total += 0.5
+    return a, b, total, pair
+
+
+def test_values_carried_round_a_loop_keep_their_order_and_widen():
+    kernel = as_ours(carried)
+    for count in range(9):
+        assert kernel(count) == carried(count)

@@ -6,6 +6,7 @@ import pickle
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import _dynfunc
 from numba.core import serialize, sigutils, types
@@ -13,6 +14,7 @@ from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher
 from numba.core.typing import templates
 from numba.extending import NativeValue, lower_builtin, models, register_model, unbox
+from numba.np.numpy_support import map_layout
 
 from fastens._runtime._jit import machine, pieces
 from fastens._runtime._jit.guard import guarded
@@ -21,6 +23,7 @@ from fastens._runtime._jit.pipeline import Draft
 from fastens._runtime._jit.shortcuts import call_quickly
 
 _SMALL_LINES = 400  # of IR. A user's @njit function is given a copy of such a piece, which it can inline.
+_USUAL_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.int64, np.uint64)))
 
 
 class Kernel(CPUDispatcher):
@@ -40,6 +43,12 @@ class Kernel(CPUDispatcher):
             return self.__qualname__
         return _unpickle, (serialize.dumps(self.py_func), self.manner)
 
+    def typeof_pyval(self, value: Any) -> Any:
+        """For any array, Numba would import `numpy.ma`, which takes longer than loading a simulation's code."""
+        if type(value) is not np.ndarray or value.dtype not in _USUAL_DTYPES:
+            return super().typeof_pyval(value)
+        return _array_type(value.dtype, value.ndim, map_layout(value), value.flags.writeable)
+
     def compile(self, signature: Any) -> Any:
         argument_types = tuple(sigutils.normalize_signature(signature)[0])
 
@@ -50,6 +59,11 @@ class Kernel(CPUDispatcher):
         if argument_types not in self.overloads:
             guarded(add)
         return self.overloads[argument_types].entry_point
+
+
+@functools.cache  # which keeps the type alive, as Numba's table of calls holds only its number
+def _array_type(dtype: Any, ndim: int, layout: str, is_writable: bool) -> Any:
+    return types.Array(numba.from_dtype(dtype), ndim, layout, readonly=not is_writable)
 
 
 def _unpickle(function: bytes, manner: str) -> Kernel:
