@@ -231,4 +231,4 @@ def choose_briefly(asker: Any, desk: Desk) -> int:
         return -1
     asker.ask(search, 0)
     search.answer()
-    return search.index
+    return search.leader(0)

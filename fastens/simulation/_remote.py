@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastens._runtime import Array
+from fastens.actions import lockstep_of
 from fastens.simulation._courier import Courier, timed
 from fastens.simulation._course import Report
 from fastens.simulation._job import Job, PythonPolicy
@@ -136,7 +137,7 @@ class _Cutter:
         step = _PYTHON_STEP_SECONDS if isinstance(job.policy, PythonPolicy) else 3e-9 * (100 + job.policy.dim**2)
         seconds = 5e-4 + step * job.horizon
         # Runs on a large catalogue are cheaper in groups that share passes over it.
-        return max(_PIECE_SECONDS / seconds, getattr(getattr(job.environment, "actions", None), "_lockstep", 1))
+        return max(_PIECE_SECONDS / seconds, lockstep_of(getattr(job.environment, "actions", None)))
 
     def cut(self, *, slots: int = 1, threads: int = 1) -> Piece:
         job, runs = self._left.popleft()

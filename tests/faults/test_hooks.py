@@ -54,8 +54,9 @@ def test_scores_that_are_not_numbers_give_no_index():
     FUSE[0] = -1
     with pytest.raises(ValueError, match="score that is a number"):
         policy.rank(ROWS, 2)
-    with pytest.raises(ValueError, match="score that is a number"):
-        policy.select(fe.FiniteActions(ROWS))
+    for actions in (ROWS, fe.FiniteActions(ROWS)):
+        with pytest.raises(ValueError, match="score that is a number"):
+            policy.select(actions)
 
 
 def test_an_arm_whose_hook_raises_is_not_added():

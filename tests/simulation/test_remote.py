@@ -112,11 +112,12 @@ def test_a_catalogue_reaches_each_dask_worker_once(client, small_pieces, monkeyp
 
     client.wait_for_workers(2)
     monkeypatch.setattr(client, "run", noting)
-    results = fe.compare({"a": POLICY, "b": POLICY}, bandit, executor=watched, **OPTIONS)
+    options = OPTIONS | {"runs": 92}  # runs on a large catalogue go in groups
+    results = fe.compare({"a": POLICY, "b": POLICY}, bandit, executor=watched, **options)
     assert sorted(supplied) == sorted(client.nthreads())
     assert len(watched.sizes) > 40
     assert max(watched.sizes) < 20_000
-    assert_same(results["a"], fe.simulate(POLICY, bandit, **OPTIONS))
+    assert_same(results["a"], fe.simulate(POLICY, bandit, **options))
 
 
 @pytest.mark.parametrize("naming", ["address", "name", "list"])
