@@ -1,10 +1,14 @@
 """The default options must learn well without tuning."""
 
+import warnings
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
 import fastens as fe
+from benchmarks.quality import click_runs, per_arm
+from benchmarks.rivals.defaults import beta_thompson
 from fastens.environments._instances import RandomInstances
 
 
@@ -47,6 +51,7 @@ def test_per_arm_learns_digits_whatever_is_added_to_rewards(offset):
     assert five_passes >= 0.94
 
 
+@pytest.mark.filterwarnings("ignore:the default regularization")  # a run may see only the quiet arms at first
 @pytest.mark.parametrize("noise", [[3, 0.05, 0.05, 0.05], [0.05, 3, 3, 3]])
 def test_per_arm_finds_the_best_arm_when_noise_differs_widely(noise):
     means, horizon = np.array([1, 0.5, 0.5, 0.4]), 5000
@@ -54,3 +59,98 @@ def test_per_arm_finds_the_best_arm_when_noise_differs_widely(noise):
     bandit = fe.DatasetBandit(np.ones((horizon, 1)), means + noise * (errors - errors.mean(axis=0)))
     result = fe.simulate(fe.PerArm(fe.EnsembleSampling(1), 4), bandit, horizon=horizon, runs=40, seed=7)
     assert result.summary()["reward_per_step"] > 0.93  # any other arm gives 0.5 at most
+
+
+@pytest.mark.parametrize(
+    ("rates", "prices"),
+    [
+        ([[0.06, 0.03], [0.03, 0.06]], False),
+        ([[0.06, 0.03], [0.03, 0.06]], True),
+        ([[0.99, 0.9, 0.95], [0.9, 0.95, 0.99]], False),
+        ([[0.01, 0.04, 0.01], [0.5, 0.4, 0.3], [0.8, 0.95, 0.85]], False),
+    ],
+)
+def test_no_segment_stays_on_a_worse_arm(rates, prices):
+    def play(contexts, paid, seed):
+        return per_arm()(contexts, paid * (1 + prices * 0.2 * np.sin(np.arange(len(paid))))[:, None], seed)
+
+    regrets, stuck = click_runs(play, rates, horizon=10_000, runs=30)
+    assert stuck.sum() <= 1
+    assert regrets.mean() < 1.3 * click_runs(beta_thompson, rates, horizon=10_000, runs=30)[0].mean()
+
+
+def test_an_untried_arm_may_pay_more_than_the_two_values_seen():
+    policy = fe.PerArm(fe.EnsembleSampling(1, regularization=0.25, seed=0), 3)
+    policy.update(np.ones((400, 1)), [0] + [1] * 399, [0.2] + [0.5] * 399)
+    assert policy.probabilities([1])[2] > 0.2
+
+
+@pytest.mark.parametrize("values", [2, 5])
+def test_chances_of_arms_ignore_units_offsets_and_sharding(values):
+    rng = np.random.default_rng(2)
+    X, arms = rng.random((900, 3)), rng.integers(4, size=900)
+    y = rng.binomial(values - 1, 0.2 + 0.02 * arms)
+    chances = []
+    for rows, rewards, offset in [(1, 1, 0), (1e3, 1e-4, 0), (1e-3, 7, -2000)]:
+        policy = fe.PerArm(fe.EnsembleSampling(3, regularization="auto", seed=0), 4)
+        policy.update(rows * X, arms, rewards * y + offset)
+        chances.append(policy.probabilities(rows * X[:20]))
+    assert (chances[0] > 0).sum() > 30  # choices that were certain would make 20
+    np.testing.assert_allclose(chances, [chances[0]] * 3, atol=1e-12)
+
+    whole, merged, *shards = (fe.PerArm(fe.ThompsonSampling(3, seed=0), 4) for _ in range(4))
+    whole.update(X, arms, y)
+    for shard, part in zip(shards, (y == 1, y != 1), strict=True):
+        shard.update(X[part], arms[part], y[part])
+    merged.merge(shards[0].statistics() + shards[1].statistics())
+    np.testing.assert_allclose(merged.probabilities(X[:20]), whole.probabilities(X[:20]), atol=0.02)
+
+
+@pytest.mark.parametrize(("noise", "length", "offset"), [(0.01, 1, 0), (0.3, 0.01, 0), (0.3, 1, 500)])
+def test_auto_matches_informed_thompson_sampling_where_the_default_is_far_off(noise, length, offset):
+    rows = np.random.default_rng(4).standard_normal((60, 41, 7)) / 7**0.5
+    actions, thetas = (np.eye(7), rows[:, 0] + offset) if offset else (length * rows[:, 1:], rows[:, 0] / length)
+    ridge = (noise * length) ** 2 / (1 / 7 + offset**2)
+    policies = {
+        "informed": fe.ThompsonSampling(7, regularization=ridge, scale=noise),
+        "auto": fe.EnsembleSampling(7, regularization="auto"),
+        "default": fe.EnsembleSampling(7),
+    }
+    with pytest.warns(RuntimeWarning, match='"auto"'):
+        results = fe.compare(policies, fe.LinearBandit.stack(actions, thetas, noise=noise), horizon=2000, seed=7)
+    informed, auto, default = (result.regret[:, -1].mean() for result in results.values())
+    assert auto < 1.25 * informed < default
+
+
+def test_the_warning_sees_a_lock_among_many_actions():
+    bandit = fe.LinearBandit(np.eye(40), 2000 + np.arange(40.0), noise=60.0)
+    with pytest.warns(RuntimeWarning, match='"auto"'):
+        fe.simulate(fe.EnsembleSampling(40), bandit, horizon=1000, seed=7)
+
+
+@pytest.mark.parametrize(
+    ("length", "noise", "offset", "center", "warned"),
+    [
+        (1, 0.3, 0, True, 0),
+        (1, 0.3, 2000, True, 0),
+        (1, 0.3, 2000, False, 1),
+        (0.01, 0.3, 0, True, 1),
+        (1, 1e-3, 0, True, 1),
+    ],
+)
+def test_per_arm_warns_only_when_the_default_is_far_off(length, noise, offset, center, warned):
+    rng = np.random.default_rng(6)
+    X, arms = np.c_[rng.standard_normal((600, 4)) / 2, np.ones(600)], rng.integers(3, size=600)
+    y = X[np.arange(600), arms] + offset + noise * rng.standard_normal(600)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fe.PerArm(fe.EnsembleSampling(5), 3, center=center).update(length * X, arms, y)
+    assert ['"auto"' in str(warning.message) for warning in caught] == [True] * warned
+
+
+def test_auto_does_not_interpolate_labels():
+    pixels, digits = load_digits(return_X_y=True)
+    features = fe.KernelFeatures(pixels, size=128, seed=0)(pixels)
+    policy = fe.PerArm(fe.EnsembleSampling(128, regularization="auto"), 10)
+    result = fe.simulate(policy, fe.DatasetBandit.from_labels(features, digits), horizon=len(digits), runs=6, seed=7)
+    assert result.summary()["reward_per_step"] > 0.86
