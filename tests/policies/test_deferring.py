@@ -46,3 +46,13 @@ def test_a_wide_inverse_agrees_with_the_factors_and_continues_from_a_pickle(rng,
     assert_allclose(inverse.predict(X), factored.predict(X), atol=1e-9)
     assert_allclose(inverse.width(X), factored.width(X), rtol=1e-9)
     assert_array_equal(inverse.predict(X), twin.predict(X))
+
+
+def test_the_tuner_sees_a_current_theta_under_the_factors(rng):
+    X = rng.standard_normal((30, 6))
+    y = 30 * X[:, 0] + rng.standard_normal(30)
+    inverse, factored = (fe.Greedy(6, regularization="auto", solver=name) for name in ("sherman-morrison", "cholesky"))
+    for start in range(0, 30, 3):
+        for policy in (inverse, factored):
+            policy.update(X[start : start + 3], y[start : start + 3])
+        assert factored.regularization == pytest.approx(inverse.regularization, rel=1e-6)
