@@ -14,6 +14,7 @@ from fastens.simulation import _courier, _remote
 POLICY = fe.EnsembleSampling(4, ensemble_size=8)
 INSTANCES = RandomInstances(4, 12, 0.5)
 OPTIONS = {"horizon": 200, "runs": 23, "seed": 5, "record": 7, "progress": False}
+MANY_RUNS = OPTIONS | {"runs": 92}  # for a large catalogue, on which runs go in groups
 
 
 @pytest.fixture(scope="module")
@@ -88,10 +89,10 @@ def test_a_catalogue_reaches_a_spawned_worker_once(small_pieces):
     bandit = large_bandit(0)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         watched = Watched(pool)
-        results = fe.compare({"a": POLICY, "b": POLICY}, bandit, executor=watched, **OPTIONS)
+        results = fe.compare({"a": POLICY, "b": POLICY}, bandit, executor=watched, **MANY_RUNS)
     assert len(watched.sizes) > 40
     assert sum(size > 20_000 for size in watched.sizes) == 1
-    assert_same(results["b"], fe.simulate(POLICY, bandit, **OPTIONS))
+    assert_same(results["b"], fe.simulate(POLICY, bandit, **MANY_RUNS))
 
 
 def test_dask_takes_lambdas_and_sweeps(client, local, tmp_path):
@@ -112,12 +113,11 @@ def test_a_catalogue_reaches_each_dask_worker_once(client, small_pieces, monkeyp
 
     client.wait_for_workers(2)
     monkeypatch.setattr(client, "run", noting)
-    options = OPTIONS | {"runs": 92}  # runs on a large catalogue go in groups
-    results = fe.compare({"a": POLICY, "b": POLICY}, bandit, executor=watched, **options)
+    results = fe.compare({"a": POLICY, "b": POLICY}, bandit, executor=watched, **MANY_RUNS)
     assert sorted(supplied) == sorted(client.nthreads())
     assert len(watched.sizes) > 40
     assert max(watched.sizes) < 20_000
-    assert_same(results["a"], fe.simulate(POLICY, bandit, **options))
+    assert_same(results["a"], fe.simulate(POLICY, bandit, **MANY_RUNS))
 
 
 @pytest.mark.parametrize("naming", ["address", "name", "list"])
