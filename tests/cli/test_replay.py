@@ -56,7 +56,7 @@ def test_fixed_policies(frame, capsys):
 def test_a_saved_policy_reads_another_log_with_its_coding(frame, capsys, flags):
     frame = frame.assign(u=100 * frame.u + 5000, colour=np.where(frame.v > 0, "blue", "green"))
     frame.to_csv("log.csv", index=False)
-    results(capsys, "--train", "0.5", "--save", "policy", *flags)
+    results(capsys, "--policy", "greedy", "--train", "0.5", "--save", "policy", *flags)  # others would explore red
     later = frame[frame.u > 5030].replace("green", "red").iloc[:, ::-1]  # scaled by itself, half would be below 0
     later.to_csv("log.csv", index=False)
     assert main([*COMMAND, "--json", "--load", "policy"]) == 0

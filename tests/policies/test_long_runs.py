@@ -48,9 +48,12 @@ LARGE = {
 @pytest.mark.parametrize("columns", LARGE)
 def test_arms_learn_as_well_on_large_columns(rng, columns):
     Z = rng.standard_normal((3000, 4))
-    bandit = fe.DatasetBandit.from_labels(LARGE[columns](Z), Z[:, 0] > 0)
-    result = fe.simulate(fe.PerArm(fe.EnsembleSampling(4), 2), bandit, horizon=3000, runs=4, seed=0, progress=False)
-    assert result.summary()["reward_per_step"] > 0.96
+
+    def reward(X):
+        bandit, policy = fe.DatasetBandit.from_labels(X, Z[:, 0] > 0), fe.PerArm(fe.EnsembleSampling(4), 2)
+        return fe.simulate(policy, bandit, horizon=3000, runs=4, seed=0, progress=False).summary()["reward_per_step"]
+
+    assert reward(LARGE[columns](Z)) > reward(np.column_stack([Z[:, :3], np.ones(3000)])) - 0.005 > 0.95
 
 
 @pytest.mark.parametrize("columns", LARGE)
