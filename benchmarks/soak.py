@@ -24,12 +24,13 @@ def megabytes():
 
 
 def with_size(build):
-    """What `build` returns, and the bytes that it holds."""
-    build()  # so that compiled code is not counted
+    """The policy that `build` returns, and the bytes that it holds once its state is made, which waits for a use."""
+    _ = build().state  # so that compiled code is not counted
     tracemalloc.start()
-    built, size = build(), tracemalloc.get_traced_memory()[0]
+    policy = build()
+    _, size = policy.state, tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    return built, size
+    return policy, size
 
 
 def seconds(work):
