@@ -3,7 +3,7 @@
 import math
 from typing import Any, ClassVar
 
-from fastens._runtime import State, inlined, outlined, require
+from fastens._runtime import Array, State, inlined, outlined, require
 from fastens.fits import DEFAULT_REGULARIZATION, IDENTITY, Evidence, Fit, typical_regularization
 from fastens.kernels.products import clear, combine, dot
 
@@ -21,6 +21,17 @@ _TELLING_SHARE = 0.25  # of a context's squared norm: the rest is taken to be co
 @inlined
 def _telling(player: Any, squared_norm: float) -> float:
     return squared_norm * (_TELLING_SHARE if player.count() > 1 else 1.0)
+
+
+@outlined
+def _directions_of(fit: Fit, axis: Array) -> float:
+    """Apart from the player, so that all policies share its code."""
+    total = 0.0
+    for j in range(fit.dim):
+        clear(axis)
+        axis[j] = 1.0
+        total += 1.0 - fit.prior.regularization * fit.prior.shares[j] * fit.variance(axis)
+    return total
 
 
 class Tuner(State):
@@ -86,13 +97,9 @@ class Tuner(State):
     @inlined
     def _fitted_directions(self, player: Any) -> float:
         """How many of them rows have settled, and not the prior: few, where λ has locked a run onto one action."""
-        axis, total = self.evidence.deviation, 0.0
+        total = 0.0
         for arm in range(player.count()):
-            fit = player.at(arm).fit
-            for j in range(fit.dim):
-                clear(axis)
-                axis[j] = 1.0
-                total += 1.0 - fit.prior.regularization * fit.prior.shares[j] * fit.variance(axis)
+            total += _directions_of(player.at(arm).fit, self.evidence.deviation)
         return max(total, 1.0)
 
     @inlined

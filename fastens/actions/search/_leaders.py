@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import uint64
 
-from fastens._runtime import Array, State, borrow, compiled, inlined, shared
+from fastens._runtime import Array, State, borrow, compiled, inlined, outlined, shared
 from fastens.actions.search._filter import NO_INDICES, Filter
 from fastens.kernels import simd
 from fastens.kernels.random import mix
@@ -111,7 +111,7 @@ class Leaders(State):
                 if offset < count and self.allows(start + offset):
                     self.offer(scores[offset], start + offset)
 
-    @compiled
+    @outlined
     def sort(self) -> None:
         """Put the best first. No more offers may follow."""
         scores, indices = self.scores, self.indices
