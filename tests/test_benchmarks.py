@@ -286,6 +286,7 @@ def test_rival_learns(rival, needs, law):
 
 @pytest.mark.parametrize("law", ["uniform", "gaussian"])
 @pytest.mark.parametrize(("rival", "needs"), [(with_numpy.lockstep, "numpy"), (jax_rival, "jax")])
+@pytest.mark.slow
 def test_batched_rival_has_the_regret_of_fastens(rival, needs, law):
     pytest.importorskip(needs)
     problem = Problem(unit_rows(30, 5), horizon=512, runs=200, law=law)

@@ -89,6 +89,7 @@ def test_a_wide_policy_continues_with_its_pending_rows(tmp_path, rng, name, roun
     assert_array_equal(loaded.sample(3), policy.sample(3))
 
 
+@pytest.mark.slow
 def test_a_new_process_continues_the_same_run(tmp_path):
     policies = [played(name) for name in MAKERS]
     (tmp_path / "pickle").write_bytes(pickle.dumps((ACTIONS, policies)))

@@ -68,6 +68,7 @@ def test_bad_input_is_refused_before_any_work(extra, flags, message, spec, capsy
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.slow
 def test_the_same_command_resumes_after_ctrl_c_and_kill(spec, tmp_path, capsys):
     spec.write_text(SPEC.format(horizon=200_000))
     expected, folder = output(capsys, "sweep", spec, "--json", "--out", tmp_path / "whole"), tmp_path / "grid.sweep"
@@ -86,6 +87,7 @@ def test_the_same_command_resumes_after_ctrl_c_and_kill(spec, tmp_path, capsys):
     assert output(capsys, "sweep", spec, "--json") == expected
 
 
+@pytest.mark.slow
 def test_scheduler_flag(spec, tmp_path, capsys):
     distributed = pytest.importorskip("distributed")
     commands = [["sweep", spec, "--json", "--out"], ["simulate", "--horizon", 50, "--seed", 1, "--json", "--out"]]

@@ -21,6 +21,7 @@ def make_log(rng, count):
     return np.eye(2)[kinds], actions, 1.0 * (rng.random(count) < MEANS[kinds, actions]), LOGGER[kinds, actions]
 
 
+@pytest.mark.slow
 def test_estimates_centre_on_the_truth_and_intervals_cover_it():
     rng, truth = np.random.default_rng(0), (TARGET * MEANS).sum() / 2
     logs = [make_log(rng, 600) for _ in range(400)]

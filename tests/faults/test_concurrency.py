@@ -16,6 +16,7 @@ FEATURES = np.random.default_rng(0).standard_normal((5000, 6))
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
+@pytest.mark.slow
 def test_a_pool_started_after_a_simulation_gives_the_same_numbers(method):
     bandit = fe.LinearBandit(FEATURES, FEATURES[0])
     job = partial(fe.simulate, fe.EnsembleSampling(6), bandit, horizon=200, runs=4, seed=0, n_jobs=2)

@@ -193,6 +193,7 @@ def try_damaged(rng, header, arrays):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("source", [*MAKERS, *RELEASED], ids=lambda source: getattr(source, "name", source))
+@pytest.mark.slow
 def test_a_damaged_file_is_refused_or_usable(source, tmp_path, rng):
     header, arrays = contents(source, tmp_path)
     use(fe.load(packed(header, arrays)))

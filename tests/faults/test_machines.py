@@ -8,16 +8,19 @@ RERUN = "import pytest, sys; sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider
 KERNELS = "tests/kernels tests/actions/test_exactness.py"
 
 
+@pytest.mark.slow
 def test_the_portable_path(python):
     assert "passed" in python.run(RERUN.format(repr(KERNELS)), NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")[0]
 
 
+@pytest.mark.slow
 def test_with_bounds_checks(python):
     assert (
         "passed" in python.run(RERUN.format(repr(KERNELS + " tests/faults/test_odd_sizes.py")), NUMBA_BOUNDSCHECK=1)[0]
     )
 
 
+@pytest.mark.slow
 def test_bounds_checks_reach_vector_loads(python):
     code = """
     import numpy as np, pytest
@@ -29,6 +32,7 @@ def test_bounds_checks_reach_vector_loads(python):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_AS")
+@pytest.mark.slow
 def test_sizes_past_a_memory_cap_are_refused_by_name(python):
     code = """
     import resource, numpy as np, pytest, fastens as fe
@@ -49,6 +53,7 @@ def test_sizes_past_a_memory_cap_are_refused_by_name(python):
     assert python.run(code, OPENBLAS_NUM_THREADS=1)[0] == "refused"
 
 
+@pytest.mark.slow
 def test_each_optional_feature_names_its_extra(python):
     code = """
     import importlib, sys

@@ -58,6 +58,7 @@ def test_long_logs_agree_with_qr(rng, columns):
 
 
 @pytest.mark.parametrize("regularization", [1e-6, 0.7])
+@pytest.mark.slow
 def test_ten_million_updates_that_mostly_repeat_one_action(rng, regularization):
     actions, policy = on_sphere(rng, 9, 4), fe.Greedy(4, regularization=regularization)
     chosen = np.where(rng.random(100_000) < 1e-4, rng.integers(9, size=100_000), 0)

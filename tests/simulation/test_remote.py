@@ -85,6 +85,7 @@ def test_a_forked_pool_equals_local_and_refuses_lambdas(local):
         assert_same(fe.simulate(POLICY, INSTANCES, executor=pool, **OPTIONS), local)
 
 
+@pytest.mark.slow
 def test_a_catalogue_reaches_a_spawned_worker_once(small_pieces):
     bandit = large_bandit(0)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -95,6 +96,7 @@ def test_a_catalogue_reaches_a_spawned_worker_once(small_pieces):
     assert_same(results["b"], fe.simulate(POLICY, bandit, **MANY_RUNS))
 
 
+@pytest.mark.slow
 def test_dask_takes_lambdas_and_sweeps(client, local, tmp_path):
     executor, instances = client.get_executor(), INSTANCES
     assert_same(fe.simulate(POLICY, lambda rng: instances(rng), executor=executor, **OPTIONS), local)
