@@ -23,11 +23,22 @@ _HEADER = "header.json"
 def write_archive(path: Destination, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     stamp = {"format": "fastens", "version": FORMAT_VERSION, "written_by": __version__, "kind": kind}
     text = json.dumps(stamp | dict(header), indent=1, allow_nan=False)
-    with _opened(path, "write") as file, zipfile.ZipFile(file, "w") as archive:
+    with _keeping_interrupts(), _opened(path, "write") as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), version=(1, 0), allow_pickle=False)
+
+
+@contextlib.contextmanager
+def _keeping_interrupts() -> Iterator[None]:
+    """If Ctrl-C leaves a member open, zipfile fails to close the archive, and its ValueError would hide the Ctrl-C."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
 
 
 @contextlib.contextmanager

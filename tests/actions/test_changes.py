@@ -44,7 +44,7 @@ def test_any_sequence_of_calls_agrees_with_numpy(rng, tmp_path, count, dim, dtyp
     ):
         size, token, before = (
             rng.choice([0, 1, 2, 7, count // 3]),
-            catalogue.state.token,
+            catalogue._store.current().token,
             (features.copy(), active.copy()),
         )
         if call == "append":
@@ -71,7 +71,7 @@ def test_any_sequence_of_calls_agrees_with_numpy(rng, tmp_path, count, dim, dtyp
         elif call == "state" and active.any():
             earlier.append((catalogue.state, best(features, active, centre, 1)[0, 0]))
         if not (np.array_equal(before[0], features) and np.array_equal(before[1], active)):
-            assert catalogue.state.token != token
+            assert catalogue._store.current().token != token
         assert_array_equal(catalogue.features, features)
         assert_array_equal(catalogue.active, active)
         queries = centre + rng.integers(-3, 4, (22, dim))  # close enough together for a shortlist

@@ -8,6 +8,7 @@ import pickle
 import signal
 import threading
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -136,6 +137,19 @@ def test_ctrl_c_from_a_timer(case, rng):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_that_leaves_a_member_of_an_archive_open_is_passed_on(tmp_path, monkeypatch):
+    def press(member, *_):
+        if member._zinfo.filename.endswith(".npy"):
+            raise KeyboardInterrupt
+        member.close()
+
+    monkeypatch.setattr(zipfile._ZipWriteFile, "__exit__", press)
+    with pytest.raises(KeyboardInterrupt):
+        fe.Greedy(2).save(tmp_path / "policy")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
