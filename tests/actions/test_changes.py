@@ -180,8 +180,8 @@ def flipping(rng):
 
 def test_threads_see_each_change_whole(flipping):
     def search(_):
-        seen = []
-        while len(flipping) < 3300:
+        seen, enough = [opposite_winners(flipping)], len(flipping) + 300  # the changes may be far ahead already
+        while len(flipping) < enough:
             seen.append(opposite_winners(flipping))
         return seen
 
