@@ -29,7 +29,16 @@ from fastens.policies._player import FAR_OFF, UNSAFE, Player
 from fastens.policies._server import Server
 from fastens.policies._shortcuts import BRIEF_WORK, Shortcuts
 from fastens.policies._undo import may_raise, undone_on_error
-from fastens.storage import FORMAT_VERSION, Destination, Packer, pack, unpack, upgrade, write_archive
+from fastens.storage import (
+    FORMAT_VERSION,
+    Destination,
+    Packer,
+    pack,
+    require_known_version,
+    unpack,
+    upgrade,
+    write_archive,
+)
 
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 FLOATS = NUMBERS - {int}  # which always convert
@@ -177,8 +186,7 @@ class BasePolicy:
             attributes.pop("_packed", 0),
             attributes.pop("_arrays", 0),
         )
-        if version > FORMAT_VERSION:
-            raise ValueError(f"the pickle has format version {version}, from a newer fastens; upgrade to open it")
+        require_known_version(version, "the pickle")
         if packed and version == FORMAT_VERSION and (packer := self._packer()):
             self._player = packer.unpack(*packed)
         if self._player is None and (packed or arrays):

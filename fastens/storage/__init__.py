@@ -2,7 +2,7 @@
 
 from fastens.storage._archive import Destination, read_archive, write_archive
 from fastens.storage._labels import decode_label, encode_label, plain_label
-from fastens.storage._migrations import FORMAT_VERSION, upgrade
+from fastens.storage._migrations import FORMAT_VERSION, require_known_version, upgrade
 from fastens.storage._packing import Packer, pack, unpack
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "pack",
     "plain_label",
     "read_archive",
+    "require_known_version",
     "unpack",
     "upgrade",
     "write_archive",

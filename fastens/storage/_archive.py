@@ -13,7 +13,7 @@ import numpy as np
 
 from fastens._runtime import Array, PathLike, require_memory, write_atomically
 from fastens._version import __version__
-from fastens.storage._migrations import FORMAT_VERSION, upgrade
+from fastens.storage._migrations import FORMAT_VERSION, require_known_version, upgrade
 
 Destination = PathLike | BinaryIO
 """A path, or a binary file."""
@@ -71,8 +71,7 @@ def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
     header = json.loads(archive.read(_HEADER)) if _HEADER in archive.namelist() else None
     if not isinstance(header, dict) or header.get("format") != "fastens":
         raise ValueError("it is not a fastens file")
-    if header["version"] > FORMAT_VERSION:
-        raise ValueError(f"it has format version {header['version']}, from a newer fastens; upgrade to open it")
+    require_known_version(header["version"])
     if header["version"] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"there is no format version {header['version']}")
     return header

@@ -11,10 +11,14 @@ from fastens._runtime import Array
 Contents = tuple[dict[str, Any], dict[str, Array]]
 
 
+def require_known_version(version: int, subject: str = "it") -> None:
+    if version > len(_MIGRATIONS) + 1:
+        raise ValueError(f"{subject} has format version {version}, from a newer fastens; upgrade to open it")
+
+
 def upgrade(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Contents:
     """The contents of a file of any released version, as the present version would have them."""
-    if (version := header["version"]) > len(_MIGRATIONS) + 1:
-        raise ValueError(f"it has format version {version}, from a newer fastens; upgrade to open it")
+    require_known_version(version := header["version"])
     contents = dict(header), dict(arrays)
     for migration in _MIGRATIONS[version - 1 :]:
         contents = migration(*contents)
