@@ -16,8 +16,8 @@ from fastens.features import listing
 BLOCK = 2**20
 # A packed file may expand to the larger of this size and this multiple of its own.
 _ANY_MAY_EXPAND_TO, _MAX_EXPANSION = 2**29, 100
-_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-_ANY_MESS = 1e3  # a table need not look like prose
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+_TELLING_BYTES = 2**24
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY&SY", "lzma": rb"\xfd7zXZ\x00"}
 
 
@@ -67,40 +67,33 @@ class Content:
 
     def open(self) -> IO[bytes]:
         file = self._path.open("rb") if self._held is None else io.BytesIO(self._held)
-        file.seek(0)
+        file.seek(0)  # on macOS, each opening of /dev/stdin shares one position
         return file
 
-    def head(self) -> bytes:
+    def head(self, size: int = 512) -> bytes:
         with self.open() as file:
-            return file.read(512)
+            return file.read(size)
 
     def encoding(self) -> str:
-        """Judged by the first block that is more than plain ASCII."""
-        with self.open() as file:
-            blocks = iter(lambda: file.read(BLOCK), b"")
-            sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-            # Short text in a narrow encoding is often valid UTF-16 too, but has no mark and few zero bytes.
-            wide = sample.startswith((b"\xff\xfe", b"\xfe\xff")) or self.head()[:64].count(0) > min(len(sample), 64) / 4
-            sample += b"" if wide else file.readline(BLOCK)
-        from_bytes = require_extra("charset_normalizer", "data").from_bytes
-        matches = from_bytes(
-            sample, cp_isolation=_WIDE if wide else _NARROW, threshold=_ANY_MESS, preemptive_behaviour=False
+        found = require_extra("chardet", "data").detect(
+            self.head(_TELLING_BYTES + 1),  # one more shows that the last character may be cut
+            max_bytes=_TELLING_BYTES,
+            include_encodings=_ENCODINGS,
+            no_match_encoding="utf-8",
+            compat_names=False,
         )
-        if not matches or any("utf_8" in match.could_be_from_charset for match in matches):
-            return "utf-8"  # text is hardly ever valid UTF-8 by chance
-        return matches.best().encoding.replace("_", "-")
+        if found["encoding"] is None:
+            raise ValueError("this is not text, nor another format that can be read; if it is text, pass --encoding")
+        return found["encoding"]
 
     @contextmanager
-    def text(self, encoding: str, errors: str = "strict") -> Iterator[IO[str]]:
-        with self.open() as file:
-            try:
-                text = io.TextIOWrapper(file, encoding, errors)
-                if text.read(1) != "\ufeff":
-                    text.seek(0)
+    def text(self, encoding: str) -> Iterator[IO[str]]:
+        try:
+            with self.open() as file, io.TextIOWrapper(file, encoding) as text:
                 yield text
-            except LookupError:
-                raise ValueError(f"--encoding {encoding!r} is not a text encoding") from None
-            except UnicodeDecodeError:
-                with self.text(encoding, "replace") as lines:
-                    line = next(number for number, line in enumerate(lines, 1) if "\ufffd" in line)
-                raise ValueError(f"line {line} is not {encoding} text; name the encoding with --encoding") from None
+        except LookupError:
+            raise ValueError(f"--encoding {encoding!r} is not a text encoding") from None
+        except UnicodeDecodeError:
+            with io.TextIOWrapper(self.open(), encoding, "replace") as lines:
+                line = next(number for number, line in enumerate(lines, 1) if "\ufffd" in line)
+            raise ValueError(f"line {line} is not {encoding} text; name the encoding with --encoding") from None

@@ -9,8 +9,8 @@ import io
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice, tee
 from typing import IO, Any
 
@@ -25,22 +25,6 @@ from fastens.features import is_missing
 
 _GAPS = sorted({spelling for mark in MISSING_NUMBER for spelling in (mark, mark.upper(), mark.title())} | {"NaN"})
 _TELLING_CELLS = 20  # text that these miss costs a second reading
-
-
-class _Stream(io.RawIOBase):
-    """Blocks of UTF-8 text as a file."""
-
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._block = blocks, io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if size := self._block.readinto(buffer):
-            return size
-        self._block = io.BytesIO(next(self._blocks, b""))
-        return self._block.readinto(buffer)
 
 
 class Delimited:
@@ -70,9 +54,10 @@ class Delimited:
         self._start = sample[0][0] - 1
         self.samples = [list(dict.fromkeys(column)) for column in zip(*(cells for _, cells in sample), strict=False)]
         self.decimal = decimal or find_decimal(self.samples, self.delimiter) or "."
-        self._regular = not skip_footer and self.delimiter.isascii() and len(sample) > SAMPLE // 2
+        self._rewritten: bytes | None = None  # the checked rows, with tabs
         texts = [j for j, cells in enumerate(self.samples) if any(map(is_word, cells[:_TELLING_CELLS]))]
-        self.columns = self._read_all(texts)
+        is_worth_trying = not skip_footer and self.delimiter.isascii() and len(sample) > SAMPLE // 2
+        self.columns = (is_worth_trying and self._read_regular(texts)) or self._read_checked(texts)
         self.read_as_text(
             [j for j, cells in enumerate(self.columns) if cells.dtype.kind not in "if" and j not in texts]
         )
@@ -90,7 +75,7 @@ class Delimited:
         with self._open() as text:
             for i, line in enumerate(text):
                 inside = self._start <= i < self._stop and line[:3] != "```"
-                yield line.replace("\0", "").rstrip("\x1a\n") + "\n" if inside else "\n"
+                yield line.replace("\0", "").lstrip("\ufeff").rstrip("\x1a\n") + "\n" if inside else "\n"
 
     def _rows(self, delimiter: str, strict: bool = True) -> Iterator[Row]:
         """The rows that are not blank."""
@@ -111,27 +96,44 @@ class Delimited:
             if strict:
                 raise ValueError(f"line {start + 1} has an unclosed quote or a huge cell ({error})") from None
 
-    def _read_all(self, texts: list[int]) -> list[Array]:
-        everything = list(range(self._width))
-        if self._regular:
-            with suppress(require_extra("pandas", "data").errors.ParserError):
-                columns = self._read(everything, texts)
-                blank = np.arange(len(columns[0]))
-                for cells in columns:
-                    blank = blank[is_missing(cells[blank])]
-                if self._regular and len(columns[0]) == self._full_rows and not len(blank):
-                    return columns
-        self._regular = False
-        return self._read(everything, texts)
+    def _read_regular(self, texts: list[int]) -> list[Array] | None:
+        if (count := self._count_regular_rows()) is None:
+            return None
+        try:
+            columns = self._read(range(self._width), texts)
+        except require_extra("pandas", "data").errors.ParserError:
+            return None
+        blank = np.arange(len(columns[0]))
+        for cells in columns:
+            blank = blank[is_missing(cells[blank])]
+        return columns if len(columns[0]) == count and not len(blank) else None
 
-    def _read(self, positions: list[int], texts: list[int]) -> list[Array]:
+    def _read_checked(self, texts: list[int]) -> list[Array]:
+        with io.TextIOWrapper(content := io.BytesIO(), "utf-8", newline="", write_through=True) as text:
+            writer, step = csv.writer(text, delimiter="\t"), BLOCK // self._width + 1
+            for count, row in enumerate(self._rows(self.delimiter), 1):
+                writer.writerow(_layout.checked(row, self._width, self.delimiter))
+                if count % step == 0:
+                    require_memory(content.tell() + 16 * self._width * count, "the table")
+            self._rewritten = content.getvalue()
+        return self._read(range(self._width), texts)
+
+    @contextmanager
+    def _body(self) -> Iterator[IO[str]]:
+        with self._open() as text:
+            for _ in range(self._start):
+                text.readline()
+            yield text
+
+    def _read(self, positions: Sequence[int], texts: list[int]) -> list[Array]:
         pandas = require_extra("pandas", "data")
         older = np.lib.NumpyVersion(pandas.__version__) < "3.1.0"
         exact: dict[str, Any] = {"float_precision": "round_trip"} if older else {}
-        with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
+        source, delimiter = (io.BytesIO(self._rewritten), "\t") if self._rewritten else (self._body(), self.delimiter)
+        with source as file, warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
             frame = pandas.read_csv(
-                _Stream(self._regular_blocks() if self._regular else self._checked_blocks()),
-                sep=self.delimiter if self._regular else "\t",
+                file,
+                sep=delimiter,
                 decimal=self.decimal,
                 names=range(self._width),
                 usecols=positions,
@@ -143,28 +145,18 @@ class Delimited:
             )
         return [series.to_numpy() for _, series in frame.items()]
 
-    def _regular_blocks(self) -> Iterator[bytes]:
-        """The text as it stands, up to a block that has a row of another width or anything else unusual."""
-        unusual = ["\0", "\x1a", "`", *["\t", "  ", " \n", "\n "] * (self.delimiter == " ")]
+    def _count_regular_rows(self) -> int | None:
+        """None if there is a row of another width, or anything else unusual."""
+        unusual = ["\0", "\x1a", "\ufeff", "`", *["\t", "  ", " \n", "\n "] * (self.delimiter == " ")]
         others = bytes(set(range(256)) - set(f'{self.delimiter}"\n'.encode()))
-        full, self._full_rows = self.delimiter.encode() * (self._width - 1), 0
-        with self._open() as text:
-            for _ in range(self._start):
-                text.readline()
+        full, count = self.delimiter.encode() * (self._width - 1), 0
+        with self._body() as text:
             while block := text.read(BLOCK) + text.readline():
-                parts = (encoded := block.encode()).translate(None, others).split(b'"')
+                parts = block.encode().translate(None, others).split(b'"')
                 shapes = b"".join(parts[::2]).removesuffix(b"\n").split(b"\n")
                 quotes_closed = len(parts) % 2 and b"\n" not in b"".join(parts[1::2])
                 if not quotes_closed or set(shapes) - {full, b""} or any(mark in block for mark in unusual):
-                    self._regular = False
-                    return
-                self._full_rows += shapes.count(full)
-                require_memory(16 * self._width * self._full_rows, "the table")
-                yield encoded
-
-    def _checked_blocks(self) -> Iterator[bytes]:
-        rows, count, step = self._rows(self.delimiter), 0, BLOCK // 16 // self._width + 1
-        while block := [_layout.checked(row, self._width, self.delimiter) for row in islice(rows, step)]:
-            require_memory(16 * self._width * (count := count + len(block)), "the table")
-            csv.writer(text := io.StringIO(), delimiter="\t").writerows(block)
-            yield text.getvalue().encode()
+                    return None
+                count += shapes.count(full)
+                require_memory(16 * self._width * count, "the table")
+        return count

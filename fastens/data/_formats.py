@@ -49,12 +49,10 @@ def read_source(path: Path, notes: list[str], *, encoding: str | None, array: st
             return _from_text(Delimited(lambda: contextlib.closing(io.StringIO(sheet, None)), notes, **layout), padded)
     _refuse(_FOREIGN_BYTES, head)
     codec = encoding or content.encoding()
-    with content.text(codec, "replace") as text:
-        start = text.read(4096)
-    if encoding is None and re.search("[\x01-\x08\x0e-\x19]", start):
-        raise ValueError("this is not text, nor another format that can be read; if it is text, pass --encoding")
     if encoding is None and codec == "cp1252":
         notes.append("read as Windows-1252")
+    with content.text(codec) as text:
+        start = text.read(4096)
     if layout["delimiter"] is None:
         _refuse(_FOREIGN_TEXT, start)
         if re.match(r'((```|//|#).*\n)*\s*\{\s*"[^"]*"\s*:', start):

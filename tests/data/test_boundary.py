@@ -89,5 +89,5 @@ def test_a_descriptor_keeps_what_was_written_to_it(tmp_path):
 
 
 def test_import_loads_no_optional_package():
-    code = "import sys, fastens; print(*{'narwhals', 'pandas', 'pyarrow', 'charset_normalizer'} & set(sys.modules))"
+    code = "import sys, fastens; print(*{'narwhals', 'pandas', 'pyarrow', 'chardet'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).strip() == b""

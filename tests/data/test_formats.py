@@ -163,6 +163,27 @@ def test_surprises_after_the_first_rows(file, tail, expected):
         assert list(read_table(path).itertuples(index=False, name=None)) == [("a", 1, 2)] * 300 + [expected]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", ["½", "°C", "€", "Müller", "“q”", "MZ"])
+def test_one_odd_word_keeps_its_spelling(file, word, encoding):
+    assert list(read_table(file(f"{word},b\n1,2\n".encode(encoding)))) == [word, "b"]
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_a_byte_order_mark_is_no_part_of_a_cell(file, rows):
+    table = read_table(file(("1,2\n" * rows).encode("utf-8-sig")), encoding="utf-8")
+    assert table.to_numpy().tolist() == [[1, 2]] * rows
+
+
+def test_a_code_page_that_shows_late_is_named(file, monkeypatch):
+    monkeypatch.setattr(_bytes, "_TELLING_BYTES", len(LONG) + 1)
+    assert read_table(file(LONG + "é;1;2")).kind.iloc[-1] == "é"  # the limit cuts this character
+    path = file((LONG + "thé;1;2").encode("cp1252"))
+    with pytest.raises(ValueError, match="line 302 is not utf-8 text; name the encoding"):
+        read_table(path)
+    assert read_table(path, encoding="cp1252").kind.iloc[-1] == "thé"
+
+
 def test_several_blocks_are_read_exactly(file):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(25_000, 3)), columns=list("abc")).assign(kind="x")
     frame.loc[24_999, "kind"] = "thé"
