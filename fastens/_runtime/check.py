@@ -50,6 +50,13 @@ def number(value: Any, name: str, *, low: float = 0.0, high: float = LIMIT, open
     return float(plain)
 
 
+def batch_size(count: int, name: str, batch: int | None) -> int:
+    """`count`, which must equal `batch` if another argument has fixed that."""
+    if batch is not None and count != batch:
+        raise ValueError(f"{name} is for {count} requests or rows, but the other arguments are for {batch}")
+    return count
+
+
 def flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r:.40}")

@@ -62,9 +62,7 @@ class Request:
         return slates if self.batched else slates[0]
 
     def _join(self, count: int, name: str) -> None:
-        if self.batched and count != self.count:
-            raise ValueError(f"{name} is for {count} requests, but the other arguments are for {self.count}")
-        self.batched, self.count = True, count
+        self.count, self.batched = check.batch_size(count, name, self.count if self.batched else None), True
 
     def _masks(self, mask: ArrayLike) -> Array:
         try:

@@ -194,8 +194,8 @@ def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, A
         edition = actions._store.current()  # type: ignore[attr-defined]
         return edition.clerk(is_batch), None, edition
     features = np.empty((actions, 0)) if isinstance(actions, int) else actions
-    if features.ndim == 3 and len(features) != request.count:
-        raise ValueError(f"actions is for {len(features)} requests, but the other arguments are for {request.count}")
+    if features.ndim == 3:
+        check.batch_size(len(features), "actions", request.count)
     if features.dtype not in (np.float64, np.float32) or not (features.flags.c_contiguous and features.flags.aligned):
         check.require_memory(8 * features.size, "actions")
         with np.errstate(over="ignore"):

@@ -106,8 +106,4 @@ class Inputs(Design):
 
 def _batch_of(array: Array, axes: int, name: str, batch: int | None) -> int | None:
     """The number of requests, which `array` sets if it has this many axes."""
-    if array.ndim < axes:
-        return batch
-    if batch not in (None, len(array)):
-        raise ValueError(f"{name} is for {len(array)} requests or rows, but the other arguments are for {batch}")
-    return len(array)
+    return batch if array.ndim < axes else check.batch_size(len(array), name, batch)

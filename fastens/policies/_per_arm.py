@@ -308,12 +308,11 @@ class PerArm(BasePolicy):
     ) -> tuple[Array, Request]:
         arms, contexts = self._arms, self._rows(context, "context", found)
         batch = None if size is None else check.integer(size, "size", low=0)
-        if contexts.ndim == 2 and batch not in (None, len(contexts)):
-            raise ValueError(f"context is for {len(contexts)} requests, but size is {batch}")
+        batch = check.batch_size(len(contexts), "context", batch) if contexts.ndim == 2 else batch
         if mask is not None and check.column_names(mask) and all(isinstance(label, str) for label in arms.labels):
             mask = check.align(mask, "mask", tuple(arms.labels))[0]
         lists = arms.locate(candidates, "candidates"), arms.locate(exclude, "exclude")
-        request = Request(k, mask, *lists, pad, len(contexts) if contexts.ndim == 2 else batch)
+        request = Request(k, mask, *lists, pad, batch)
         return contexts.reshape(-1, self.dim), request
 
     def _rank(
