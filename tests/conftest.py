@@ -23,6 +23,23 @@ def rng():
     return np.random.default_rng(20240611)
 
 
+@pytest.fixture(scope="session")
+def dask_cluster(tmp_path_factory):
+    """Starts a Dask cluster of processes on this machine, for use in a `with`."""
+
+    def start(*, workers, threads):
+        return pytest.importorskip("distributed").LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            local_directory=str(tmp_path_factory.mktemp("dask")),
+        )
+
+    return start
+
+
 @pytest.fixture
 def interrupt():
     """Press Ctrl-C during `work`. Gives the CPU seconds until it stops, which a busy machine does not stretch."""

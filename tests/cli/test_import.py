@@ -111,16 +111,8 @@ def test_an_error_in_own_code_gives_its_run_and_round(capsys):
 
 
 @pytest.mark.slow
-def test_compiled_classes_reach_dask_from_a_file_and_from_a_script(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=2,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        local_directory=str(tmp_path),
-    ) as cluster:
+def test_compiled_classes_reach_dask_from_a_file_and_from_a_script(dask_cluster):
+    with dask_cluster(workers=1, threads=2) as cluster:
         Path("code").mkdir()
         Path("code/mine.py").write_text(COMPILED)
         Path("grid.toml").write_text(GRID.format("shaken", "Hill", "slope"))

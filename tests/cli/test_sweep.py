@@ -88,18 +88,10 @@ def test_the_same_command_resumes_after_ctrl_c_and_kill(spec, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_scheduler_flag(spec, tmp_path, capsys):
-    distributed = pytest.importorskip("distributed")
+def test_scheduler_flag(spec, tmp_path, capsys, dask_cluster):
     commands = [["sweep", spec, "--json", "--out"], ["simulate", "--horizon", 50, "--seed", 1, "--json", "--out"]]
     expected = [output(capsys, *command, tmp_path / f"local-{command[0]}") for command in commands]
-    with distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=2,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        local_directory=str(tmp_path),
-    ) as cluster:
+    with dask_cluster(workers=1, threads=2) as cluster:
         for command, text in zip(commands, expected, strict=True):
             before = cluster.scheduler.n_tasks
             assert output(capsys, *command, tmp_path / command[0], "--scheduler", cluster.scheduler_address) == text
