@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from fastens._runtime import csv_text, require_extra, write_atomically
 from fastens.experiments.problems import SAVED, build_player, load_policy
+from fastens.fits import LINKS
 from fastens.policies import POLICIES
 
 FEEDBACK = ("delay", "batch", "warm_start")
@@ -63,10 +64,6 @@ def build_players(
     return players
 
 
-def parse_policies(specs: Sequence[str], dim: int) -> dict[str, Any]:
-    return build_players(parse_entries(specs, {}), dim)
-
-
 def parse_options(text: str, place: str) -> dict[str, Any]:
     """From OPTION=VALUE,..."""
     pairs = [setting.partition("=") for setting in _top_level_parts(text) if setting]
@@ -102,7 +99,7 @@ def _value(text: str) -> Any:
 def add_link_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--link",
-        choices=["identity", "logistic", "log"],
+        choices=LINKS,
         help="logistic for rewards in [0, 1], log for counts; policies use it unless they are given their own",
     )
 

@@ -14,10 +14,8 @@ from fastens.environments._instances import RandomInstances, on_sphere
 from fastens.environments._linear import NOISE_LAWS, LinearBandit, subgaussian_constant
 from fastens.environments._log import LogBandit
 from fastens.environments._stretches import Source, Stretch, in_force, instance_count, stretches
-from fastens.fits import LINKS
 
 __all__ = [
-    "LINKS",
     "NOISE_LAWS",
     "ChangingWorld",
     "DatasetBandit",

@@ -5,27 +5,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastens._runtime import Array, check, compiled, inlined, shared
-from fastens.actions import Chooser, names_of
+from fastens._runtime import Array, check, inlined, shared
+from fastens.actions import names_of
 from fastens.environments._base import Environment, World
-from fastens.kernels import random
-from fastens.kernels.products import copy_row
+from fastens.environments._passes import Passes
 
 
-class Table(World):
-    contexts: Array
+class Supervised(Passes):
     rewards: Array  # with no columns, the reward is whether the arm is `best[row]`
     best: Array
-    order: Array
-    shuffle: int
-    place: int
-    row: int
-
-    @compiled
-    def begin_round(self) -> None:
-        self.row = random.shuffle_next(self.stream, self.order, self.place) if self.shuffle else self.place
-        self.place = (self.place + 1) % len(self.contexts)
-        copy_row(self.actions.chosen, self.contexts, self.row)
 
     @inlined
     def respond(self) -> float:
@@ -108,14 +96,8 @@ class DatasetBandit(Environment):
         return f"DatasetBandit({len(self)} rows, dim={self.dim}, {self.arms} arms)"
 
     def build_world(self) -> World:
-        tables = {
-            "contexts": self._contexts,
-            "rewards": self._rewards,
-            "best": np.asarray(self._best, np.int64),
-        }
-        order = np.arange(len(self) if self._shuffle else 0, dtype=np.int64)
-        links = {name: shared(table) for name, table in tables.items()}
-        return Table(Chooser(self.dim), **links, shuffle=self._shuffle, place=0, row=0, order=order)
+        best = np.asarray(self._best, np.int64)
+        return Supervised(self._contexts, self._shuffle, rewards=shared(self._rewards), best=shared(best))
 
 
 def column_names(environment: Environment) -> check.Names:

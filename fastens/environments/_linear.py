@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 import reprlib
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal
@@ -239,7 +238,8 @@ class BanditStack(LinearBandit):
         return len(self._theta)
 
     def __getitem__(self, index: int) -> LinearBandit:
-        index = range(len(self))[operator.index(index)]
+        if not -len(self) <= check.integer(index, "an index of a stack", low=-(2**62)) < len(self):
+            raise IndexError(f"the stack has {len(self)} instances, so there is no instance {index}")
         if self._originals:
             return self._originals[index]
         rows = None if self._rows is None else self._rows[index]
