@@ -31,6 +31,7 @@ class Courier:
     def __init__(self, executor: Any, jobs: Sequence[Job]) -> None:
         self._executor, self.jobs = executor, jobs
         self.slots: int = getattr(executor, "_max_workers", None) or check.thread_count(None)
+        self.is_dismissed = False
         if isinstance(executor, futures.ThreadPoolExecutor):
             return
         self._parcel = self._pickled([job.environment for job in jobs], "the environment")
@@ -43,7 +44,7 @@ class Courier:
     def submit(self, number: int, runs: range, misses: int) -> futures.Future[Any]:
         job = self.jobs[number]
         if isinstance(self._executor, futures.ThreadPoolExecutor):
-            return self._executor.submit(timed, job, runs)
+            return self._executor.submit(timed, job, runs, 1, self._stop_if_dismissed)
         parcel = None
         if misses == 1 and self._dask is not None:
             self._supply_dask(self._dask)
@@ -52,6 +53,11 @@ class Courier:
         order = self._pickled((replace(job, environment=number), runs), "the policy or observe")  # type: ignore[arg-type]
         # Dask would answer a repeated call from memory, so each has a name of its own.
         return self._executor.submit(_serve, __version__, self._digest, parcel, order, uuid.uuid4().hex)
+
+    def _stop_if_dismissed(self, steps: int) -> None:
+        """A future cannot cancel a thread that has started, and Ctrl-C does not reach one."""
+        if self.is_dismissed:
+            raise futures.CancelledError
 
     def _supply_dask(self, client: Any) -> None:
         """Scattered data would die with its worker, and a plugin would outlive a killed client."""

@@ -16,6 +16,7 @@ from fastens.simulation._loop import close_round
 from fastens.simulation._records import Ledger
 
 _POLICY_STREAM = 1  # sets the policy's generator apart from that of the run's instance
+_ROUNDS_PER_REPORT = 64
 
 
 def play_in_python(course: Course, policy: PythonPolicy, report: Report) -> None:
@@ -44,15 +45,17 @@ def _play_run(course: Course, policy: PythonPolicy, seat: "_Seat", blank: World,
                 for _ in range(due):
                     if not math.isnan(reward := rewards.item(slot := feedback.take())):
                         seat.teach(player, rows[slot].copy(), indices.item(slot), reward)
+                if report is not None and round_ % _ROUNDS_PER_REPORT == 0:
+                    report(_ROUNDS_PER_REPORT)
         except Exception as error:
             locate(error, run, round_)
             raise
         ledger.note_checkpoint(run, point, world)
         if job.observe:
             course.observe(player, environment, run, point)
-        if report is not None:
-            report(checkpoint - played)
         played = checkpoint
+    if report is not None:
+        report(played % _ROUNDS_PER_REPORT)
 
 
 def _made(policy: PythonPolicy, rng: np.random.Generator) -> Any:

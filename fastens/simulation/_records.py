@@ -30,6 +30,9 @@ class Records:
         if name not in tables:
             check.require_memory(8 * math.prod(shape), f"recording {name!r}")
             tables[name] = np.full(shape, np.nan if like.dtype.kind == "f" else 0, like.dtype)
+        elif like.ndim and tables[name].shape != shape:
+            known = tables[name].shape[1 + len(lead) :]
+            raise ValueError(f"the recorded {name!r} must keep one shape, but has both {known} and {like.shape}")
         return tables[name]
 
     def part(self, rows: slice) -> "Records":

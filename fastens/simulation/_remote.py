@@ -110,6 +110,7 @@ def _play_elsewhere(
                 if report is not None:
                     report(len(piece.runs) * courier.jobs[piece.job].horizon)
     finally:
+        courier.is_dismissed = True
         for future in pending:
             future.cancel()
 

@@ -105,7 +105,7 @@ def test_a_trace_explains_the_totals_and_is_kept(rng, tmp_path, actions):
 @pytest.mark.parametrize("per_arm", [False, True])
 def test_a_warm_start_continues_from_what_was_learnt(rng, per_arm):
     if per_arm:
-        policy, bandit = fe.PerArm(ENSEMBLE(3), 4), fe.DatasetBandit(rng.random((9, 3)), rng.random((9, 4)))
+        policy, bandit = fe.PerArm(ENSEMBLE(3, seed=2), 4), fe.DatasetBandit(rng.random((9, 3)), rng.random((9, 4)))
         policy.update(rng.random((8, 3)), np.arange(8) % 4, rng.random(8))
     else:
         policy, bandit = trained(ENSEMBLE, rng), fe.LinearBandit(on_sphere(rng, 23, 3), on_sphere(rng, 3))

@@ -23,17 +23,9 @@ def local():
 
 
 @pytest.fixture(scope="module")
-def client(local, tmp_path_factory):
+def client(local, dask_cluster):
     distributed = pytest.importorskip("distributed")
-    cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        local_directory=str(tmp_path_factory.mktemp("dask")),
-    )
-    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+    with dask_cluster(workers=2, threads=1) as cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
 
 
@@ -212,6 +204,24 @@ def test_ctrl_c_or_a_lost_scheduler_cancels_what_is_pending(action, error):
     with pytest.raises(error):
         fe.simulate(POLICY, INSTANCES, executor=executor, **OPTIONS)
     assert [future.cancelled() for future in executor.futures] == [True] * 3
+
+
+@pytest.mark.parametrize("policy", [POLICY, lambda rng: fe.EnsembleSampling(4, seed=rng)])
+@pytest.mark.timeout(120)
+def test_ctrl_c_stops_the_threads_of_an_executor(interrupt, policy):
+    def play(horizon):
+        with ThreadPoolExecutor(1) as pool:  # which waits for its thread
+            fe.simulate(policy, INSTANCES, horizon=horizon, record=1, executor=pool, progress=False)
+
+    play(1)
+    assert interrupt(lambda: play(10**8)) < 1
+
+
+def test_pieces_with_traces_of_two_shapes_are_refused(small_pieces):
+    sets = iter([fe.Ball(4), np.eye(4)])
+    options = {"horizon": 4, "runs": 2, "trace": True, "progress": False}  # indices would fill a 4 × 4 table
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="'actions' must keep one shape"):
+        fe.simulate(POLICY, lambda rng: fe.LinearBandit(next(sets), np.ones(4)), executor=pool, **options)
 
 
 def test_short_runs_share_tasks_and_long_ones_do_not():

@@ -196,6 +196,26 @@ def test_only_long_work_shows_a_progress_bar(rng, interrupt, capsys):
     assert "steps/s" in err
 
 
+def test_progress_needs_only_write_of_stderr(rng, monkeypatch):
+    def slow(policy, environment):
+        time.sleep(0.3 * (policy.steps == 1))
+        return {}
+
+    written, now = [], itertools.count(step=10.0)
+    monkeypatch.setattr("tqdm.std.time", lambda: next(now))  # the bar is due at once
+    monkeypatch.setattr("sys.stderr", types.SimpleNamespace(write=written.append))
+    assert fe.simulate(KINDS["ensemble"](3), instance(rng), horizon=2, observe=slow).regret.shape == (1, 2)
+    assert " steps" in "".join(written)
+
+
+def test_an_observed_array_must_keep_its_shape(rng):
+    def shrinking(policy, environment):
+        return {"v": np.ones(3 - policy.steps)}
+
+    with pytest.raises(ValueError, match=r"'v' must keep one shape, but has both \(2,\) and \(1,\)"):
+        fe.simulate(KINDS["ensemble"](3), instance(rng), horizon=2, observe=shrinking)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
