@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastens._runtime import Array, check, compiled, inlined, shared
 from fastens.actions._base import ActionSet, Chooser
 from fastens.kernels import random
-from fastens.kernels.products import combine, dot, largest_magnitude, rescale, score_rows
+from fastens.kernels.products import combine, copy, dot, largest_magnitude, rescale, score_rows
 from fastens.kernels.simd import padded
 
 _BALL, _ELLIPSOID, _BOX, _SIMPLEX = range(4)
@@ -39,7 +39,7 @@ class Continuous(Chooser):
     @inlined
     def face(self, theta: Array, key: int) -> None:
         """At θ = 0 all actions tie, and a random direction breaks the tie."""
-        rescale(self.direction, 1.0, theta)
+        copy(self.direction, theta)
         if key != 0 and largest_magnitude(theta) == 0.0:
             random.seed(self.stream, key, 0, 0)
             random.fill_sphere(self.stream, self.direction[: self.dim], 1.0)
@@ -58,7 +58,7 @@ class _Shape(Continuous):
         direction, chosen = self.direction, self.chosen
         if self.kind == _BALL:
             normalise(direction, self.radius)
-            rescale(chosen, 1.0, direction)
+            copy(chosen, direction)
         elif self.kind == _ELLIPSOID:
             normalise(direction, 1.0)
             score_rows(self.transposed_axes, 0, self.dim, direction, chosen)

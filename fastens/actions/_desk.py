@@ -147,7 +147,7 @@ class Desk(State):
         search = self.search
         allowed, row = search.scan.leaders.filter, search.chosen
         for place in range(allowed.span() if row.size else 0):
-            self.culprit = allowed.candidates[place] if allowed.listed else place
+            self.culprit = allowed.at(place)
             search.read(self.culprit, row)
             if not is_within(row, LIMIT):
                 return False
@@ -164,19 +164,14 @@ class Desk(State):
         mask = masks[min(number, len(masks) - 1)] if len(masks) else allowed.mask[:0]
         allowed.restrict(mask, self.listed != 0, candidates, included, self.exclude.of(number)[1])
 
-    @inlined
-    def _bare(self) -> Search:
-        self.search.scan.leaders.filter.lift()
-        self.search.scan.leaders.size = 1
-        return self.search
-
     @compiled
     def argmax(self, theta: Array) -> int:
         """The best row of all, or −1 if the query is not finite or there is no row."""
         copy_vector(self.queries.query, theta)
         if not is_within(self.queries.query, _LARGEST):
             return -1
-        self.queries.pose(self._bare())
+        self.search.unrestrict()
+        self.queries.pose(self.search)
         self.search.answer()
         return self.search.leader(0)
 
@@ -220,13 +215,14 @@ def choose_one(asker: Any, desk: Desk, features: Array) -> int:
     """The choice among all rows of `features`, or of the catalogue if it is empty; −1 if they are none or not sound."""
     if len(features):
         desk.search.point_at(features)
-    desk._bare()
+    desk.search.unrestrict()
     return choose_briefly(asker, desk) if len(features) == 0 or desk._has_sound_rows() else -1
 
 
 @brief
 def choose_briefly(asker: Any, desk: Desk) -> int:
-    search = desk._bare()
+    search = desk.search
+    search.unrestrict()
     if search.count() == search.scan.leaders.filter.discarded:
         return -1
     asker.ask(search, 0)

@@ -101,9 +101,9 @@ class FiniteActions(ActionSet):
         is_bare = mask is None and candidates is None and exclude is None and pad is None and n_jobs is _ALONE
         if is_bare and (query := plain_vector(theta, self.dim)) is not None:
             edition = self._store.current()
-            clerk = edition.clerk(False)
+            clerk, idle = edition.clerk(False)
             index = clerk.argmax(query)
-            clerk.idle.append(clerk)
+            idle.append(clerk)
             if index >= 0:
                 return index
         best = self.rank(theta, 1, mask=mask, candidates=candidates, exclude=exclude, pad=pad, n_jobs=n_jobs)

@@ -22,7 +22,7 @@ Lists = tuple[Array, Array]
 class Request:
     """`count` requests for k rows each. `batch` is their number if another argument has fixed it.
 
-    Any `pad` but None lets a request allow fewer than k rows.
+    A `pad` lets a request allow fewer than k rows.
     """
 
     __slots__ = ("batched", "candidates", "count", "exclude", "k", "masks", "pad")
@@ -33,10 +33,11 @@ class Request:
         mask: ArrayLike | None = None,
         candidates: Indices | None = None,
         exclude: Indices | None = None,
-        pad: object = None,
+        pad: int | None = None,
         batch: int | None = None,
     ) -> None:
-        self.k, self.pad = check.integer(k, "k"), pad
+        self.k = check.integer(k, "k")
+        self.pad = None if pad is None else check.integer(pad, "pad", low=-(2**63), high=2**63 - 1)
         self.batched, self.count = (False, 1) if batch is None else (True, batch)
         self.masks = _NO_MASKS if mask is None else self._masks(mask)
         self.candidates = None if candidates is None else self._lists(candidates, "candidates")
@@ -58,7 +59,7 @@ class Request:
     def result(self, slates: Array) -> Array:
         """Served slates as the caller expects them."""
         if self.pad is not None:
-            slates[slates < 0] = check.integer(self.pad, "pad", low=-(2**63), high=2**63 - 1)
+            slates[slates < 0] = self.pad
         return slates if self.batched else slates[0]
 
     def _join(self, count: int, name: str) -> None:

@@ -63,13 +63,14 @@ _CHOOSE_BRIEFLY = _Entry(_desk.choose_briefly)
 
 
 class Clerk:
-    """A desk with the compiled calls bound to it. Between calls it waits in the list `idle`."""
+    """A desk with the compiled calls bound to it.
 
-    def __init__(
-        self, search: Search, group: int, idle: list["Clerk"], helper: Search | None = None, helpers: int = 0
-    ) -> None:
+    Between calls it waits in a list of idle clerks. It must not refer to that list, or both would outlive their shelf.
+    """
+
+    def __init__(self, search: Search, group: int, helper: Search | None = None, helpers: int = 0) -> None:
         self.desk = Desk(search, group, helper, helpers)
-        self.address, self.group, self.idle, self.token = int(self.desk), group, idle, 0
+        self.address, self.group, self.token = int(self.desk), group, 0
         self.tables = NO_INDICES
 
     def attach(self, contents: Contents, numbers: tuple[int, int, int, float], first: int, last: int) -> None:
@@ -136,10 +137,10 @@ def serve(actions: ActionSet | Array | int, request: Request, asker: State) -> A
     `asker.review(search, number, slate)` follows each answer. Asks come in order, and so do reviews, but several
     asks may come before the first of their reviews. Nothing is asked unless every request is sound.
     """
-    clerk, features, _edition = _clerk_for(actions, request, request.count > 1 and request.candidates is None)
+    clerk, idle, features, _edition = _clerk_for(actions, request, request.count > 1 and request.candidates is None)
     clerk.open(request, features)
     slates = clerk.answer(_ANSWER.of(asker), asker, request)
-    clerk.idle.append(clerk)
+    idle.append(clerk)
     if request.pad is None and (slates.item(-1) if len(slates) == 1 else slates.min(initial=0)) < 0:
         raise ValueError("too few actions have a score that is a number: the fit or its exploration has overflowed")
     return slates
@@ -151,11 +152,11 @@ def visit(actions: ActionSet | Array | int, request: Request, asker: State, prep
     Before that, `prepare` gets the number of rows that the searches will see, and its result is returned. Another
     thread may have changed the catalogue since the caller took its length.
     """
-    clerk, features, edition = _clerk_for(actions, request, False)
+    clerk, idle, features, edition = _clerk_for(actions, request, False)
     clerk.open(request, features)
     prepared = prepare((edition.features if features is None else features).shape[-2])
     _VISIT.of(asker)(asker, clerk.address)
-    clerk.idle.append(clerk)
+    idle.append(clerk)
     return prepared
 
 
@@ -163,13 +164,13 @@ def choose(actions: Any, asker: State) -> int:
     """`serve` for one choice among all rows of a catalogue or of a C-contiguous float64 matrix, with no review."""
     if type(actions) is not np.ndarray:
         edition = actions._store.current()
-        clerk, features = edition.clerk(False), _NO_ROWS
+        (clerk, idle), features = edition.clerk(False), _NO_ROWS
     elif len(actions):
-        clerk, features = _plain_clerk(actions.shape[1]), actions
+        (clerk, idle), features = _plain_clerk(actions.shape[1]), actions
     else:
         raise ValueError("actions is empty")
     index = _CHOOSE.of(asker)(asker, clerk.address, features)
-    clerk.idle.append(clerk)
+    idle.append(clerk)
     return index if index >= 0 else int(serve(actions, Request(), asker)[0, 0])  # which names the fault
 
 
@@ -184,15 +185,16 @@ class Binding:
 
     def __init__(self, catalogue: Any, asker: State) -> None:
         edition = catalogue._store.current()
-        self.store, self.token, self.clerk = catalogue._store, edition.token, edition.clerk(False)
+        self.store, self.token, self.clerk = catalogue._store, edition.token, edition.clerk(False)[0]
         self.call = functools.partial(_CHOOSE_BRIEFLY.of(asker), int(asker), self.clerk.address)
 
 
-def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, Array | None, Any]:
-    """The clerk, and the plain rows or the edition that must be held while it works."""
+def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, list[Clerk], Array | None, Any]:
+    """The clerk, where it goes afterwards, and the plain rows or the edition that must be held while it works."""
     if isinstance(actions, ActionSet):
         edition = actions._store.current()  # type: ignore[attr-defined]
-        return edition.clerk(is_batch), None, edition
+        clerk, idle = edition.clerk(is_batch)
+        return clerk, idle, None, edition
     features = np.empty((actions, 0)) if isinstance(actions, int) else actions
     if features.ndim == 3:
         check.batch_size(len(features), "actions", request.count)
@@ -200,17 +202,17 @@ def _clerk_for(actions: Any, request: Request, is_batch: bool) -> tuple[Clerk, A
         check.require_memory(8 * features.size, "actions")
         with np.errstate(over="ignore"):
             features = np.array(features, np.float64, order="C")
-    return _plain_clerk(features.shape[-1]), features, None
+    return *_plain_clerk(features.shape[-1]), features, None
 
 
-def _plain_clerk(dim: int) -> Clerk:
+def _plain_clerk(dim: int) -> tuple[Clerk, list[Clerk]]:
     idle = plain_clerks(dim)
     try:
         clerk = idle.pop()  # atomic, so it needs no lock
     except IndexError:
-        return Clerk(Search(dim), 1, idle)
+        clerk = Clerk(Search(dim), 1)
     clerk.token = 0
-    return clerk
+    return clerk, idle
 
 
 @functools.lru_cache(maxsize=16)

@@ -15,9 +15,10 @@ from fastens.actions._serve import INDICES, Clerk, plain_clerks
 from fastens.actions.search._codes import Codes
 from fastens.actions.search._filter import NO_INDICES
 from fastens.actions.search._frame import Frame
-from fastens.actions.search._scan import Rows
+from fastens.actions.search._scan import Matrix
 from fastens.actions.search._screened import search_screened
 from fastens.actions.search._search import Contents, Search, empty_contents
+from fastens.actions.search._shortlist import shortlist_blocks
 from fastens.actions.search._small import most_small_rows
 from fastens.kernels.codes import BLOCK
 from fastens.kernels.simd import padded
@@ -28,6 +29,7 @@ _FEW, _LOCKSTEP, _MANY = 4, 16, 64  # queries that share a pass
 _CHANGE_SHARE, _MISFIT_SHARE = 2, 64  # codes are fitted again once one row in this many has changed, or does not fit
 _COPY_BYTES_PER_SECOND = 1e9
 _SPLIT_FROM = 2**23  # entries; starting threads for fewer costs more than it saves
+_ALIKE_FROM = 2**13  # rows; searches of more differ only in their shortlists
 _POLL_SECONDS = 1e-5
 _tokens = itertools.count(1)
 
@@ -58,7 +60,7 @@ class Shelf:
         indices = np.arange(count, dtype=np.int64)
         active = indices[self.discards[:count] == 0] if self.discards.size else indices
         self.codes = Codes(Frame(buffer, active), buffer, _searcher())
-        self.rows = Rows(buffer)
+        self.rows = Matrix(buffer)
         self._encode(active)
 
     def _encode(self, indices: Array) -> int:
@@ -117,17 +119,15 @@ class Shelf:
             time.sleep(_POLL_SECONDS)
         return True
 
-    def new_search(self, *, shortlist: bool = True) -> Search:
-        dim = self.buffer.shape[1]
-        if self.codes is None:
-            return _blank_search(dim).copy()
-        return Search(dim, coded=len(self.buffer), shortlist=shortlist)
+    def new_search(self, *, shortlist: bool) -> Search:
+        coded, dim = len(self.buffer) * (self.codes is not None), self.buffer.shape[1]
+        if shortlist and shortlist_blocks(dim, coded):
+            return Search(dim, coded=coded, shortlist=True)
+        return _blank_search(dim, min(padded(coded, BLOCK), _ALIKE_FROM)).copy()
 
     def new_clerk(self, is_batch: bool) -> Clerk:
         group, helper = self.group if is_batch else 1, self.new_search(shortlist=False) if self.group > 1 else None
-        return Clerk(
-            self.new_search(shortlist=group == 1), group, self.idle[is_batch], helper, min(self.group, _LOCKSTEP)
-        )
+        return Clerk(self.new_search(shortlist=group == 1), group, helper, min(self.group, _LOCKSTEP))
 
 
 class Edition:
@@ -144,30 +144,31 @@ class Edition:
         discards = self.discards[: len(self.features)]
         return (discards == 0) | (discards > self.discarded)
 
-    def new_search(self, *, shortlist: bool = True) -> Search:
+    def new_search(self) -> Search:
         """A search that keeps this edition alive by itself."""
-        search = self.shelf.new_search(shortlist=shortlist)
+        search = self.shelf.new_search(shortlist=True)
         search.contents = self.contents
         setattr(search.scan.rows, "doubles" if self.features.itemsize == 8 else "singles", self.features)
         entry(search, Search.attach, self.contents._numba_type_, *[INTEGER] * 3)(self.contents, *self.numbers[:3])
         return search
 
-    def clerk(self, is_batch: bool) -> Clerk:
-        """Borrow a clerk, which is then put back in its `idle`. Taking it from a list is atomic, so needs no lock."""
+    def clerk(self, is_batch: bool) -> tuple[Clerk, list[Clerk]]:
+        """Borrow a clerk, which is then put back in the list. Taking it from there is atomic, so needs no lock."""
+        idle = self.idle[is_batch]
         try:
-            clerk = self.idle[is_batch].pop()
+            clerk = idle.pop()
         except IndexError:
             clerk = self.shelf.new_clerk(is_batch)
         if clerk.token != self.token:
             clerk.attach(self.contents, self.numbers, 0, len(self.features))
-        return clerk
+        return clerk, idle
 
     def rank(self, queries: Array, request: Request, threads: int = 1) -> Array:
         if threads > 1 and request.count and request.candidates is None and self.features.size >= _SPLIT_FROM:
             return self.rank(queries, Request(request.k, None, self._finalists(queries, request, threads), pad=-1))
-        clerk = self.clerk(request.count > 1 and request.candidates is None)
+        clerk, idle = self.clerk(request.count > 1 and request.candidates is None)
         slates = clerk.rank(queries, request)
-        clerk.idle.append(clerk)
+        idle.append(clerk)
         return slates
 
     def _finalists(self, queries: Array, request: Request, threads: int) -> list[Array]:
@@ -176,7 +177,7 @@ class Edition:
         span = padded(-(-count // threads), BLOCK)
 
         def best_of_part(first: int) -> Array:
-            clerk = Clerk(self.shelf.new_search(shortlist=False), min(self.shelf.group, request.count), [])
+            clerk = Clerk(self.shelf.new_search(shortlist=False), min(self.shelf.group, request.count))
             clerk.attach(self.contents, self.numbers, first, min(first + span, count))
             return clerk.rank(queries, request)
 
@@ -186,9 +187,9 @@ class Edition:
 
 
 @functools.lru_cache(maxsize=16)
-def _blank_search(dim: int) -> Search:
+def _blank_search(dim: int, coded: int) -> Search:
     """Copying one is far quicker than building one."""
-    return Search(dim)
+    return Search(dim, coded=coded)
 
 
 @functools.cache

@@ -27,14 +27,14 @@ class Stock(NamedTuple):
 class Store:
     """A search takes the `current` edition. A change is made under `lock`."""
 
-    edition: Edition | None = None  # of the stock; None until it is wanted, and while rows are being overwritten
+    edition: Edition | None  # of the stock; None until it is wanted, and while rows are being overwritten
 
     def __init__(self, features: Array, copy: bool, active: Array | None = None) -> None:
         if copy:
             features = _copied(features, "features")
         elif features.dtype not in (_SINGLE, _DOUBLE) or not (features.flags.c_contiguous and features.flags.aligned):
             raise ValueError("copy=False needs features that are a C-contiguous float64 or float32 array")
-        self.lock, self.stock = new_lock(), _stock_of(features, copy, active)
+        self.lock, self.stock, self.edition = new_lock(), _stock_of(features, copy, active), None
 
     def current(self) -> Edition:
         return self.edition or self._publish()

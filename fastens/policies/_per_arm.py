@@ -312,7 +312,7 @@ class PerArm(BasePolicy):
         if mask is not None and check.column_names(mask) and all(isinstance(label, str) for label in arms.labels):
             mask = check.align(mask, "mask", tuple(arms.labels))[0]
         lists = arms.locate(candidates, "candidates"), arms.locate(exclude, "exclude")
-        request = Request(k, mask, *lists, pad, batch)
+        request = Request(k, mask, *lists, None if pad is None else -1, batch)
         return contexts.reshape(-1, self.dim), request
 
     def _rank(

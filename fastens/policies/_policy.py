@@ -388,8 +388,6 @@ class Policy(Inputs):
     ) -> tuple[Array, Array]:
         found: dict[str, Any] = {}
         rows, contexts, batch = self._finite(actions, context, size, found, "rank")
-        if pad is not None:
-            check.integer(pad, "pad", low=-(2**63), high=2**63 - 1)
         request = Request(k, mask, candidates, exclude, pad, batch)
         slates, chances = self._serve(rows, request, contexts, check.flag(with_chances, "return_probabilities"))
         self._adopt(found)

@@ -1,11 +1,13 @@
 """A catalogue whose rows come, go and change."""
 
 import copy
+import gc
 import itertools
 import multiprocessing
 import pickle
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -247,3 +249,15 @@ def test_ctrl_c_leaves_a_change_made_or_not(rng, change):
             break
         assert outcome(catalogue) in allowed
     assert number > 5
+
+
+def test_the_searches_of_old_rows_are_freed_without_the_garbage_collector(rng):
+    catalogue, queries = fe.FiniteActions(rng.standard_normal((700, 9))), rng.standard_normal((3, 9))
+    catalogue.argmax(queries), catalogue.argmax(queries[0])
+    clerks = [weakref.ref(idle[0]) for idle in catalogue._store.current().idle]
+    gc.disable()
+    try:
+        catalogue.append(queries)
+        assert [clerk() for clerk in clerks] == [None, None]
+    finally:
+        gc.enable()

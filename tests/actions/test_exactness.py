@@ -109,8 +109,8 @@ def test_long_rows_do_not_overflow_the_integer_sums(rng, dim):
 
 
 def idle_search(catalogue):
-    clerk = catalogue._store.current().clerk(False)
-    clerk.idle.append(clerk)
+    clerk, idle = catalogue._store.current().clerk(False)
+    idle.append(clerk)
     return clerk.desk.search
 
 

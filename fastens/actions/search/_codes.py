@@ -7,7 +7,7 @@ from numba import uint64
 
 from fastens._runtime import Array, State, aligned_zeros, inlined, outlined, shared
 from fastens.actions.search._frame import Frame, Probe, round_off
-from fastens.actions.search._scan import Rows
+from fastens.actions.search._scan import Matrix
 from fastens.kernels import simd
 from fastens.kernels.codes import BLOCK, largest_norm
 from fastens.kernels.products import dot
@@ -76,7 +76,7 @@ class Codes(State):
     frame: Frame
     fine: Rounding
     coarse: Rounding
-    radius: float  # the largest ‖z‖
+    extent: float  # the largest ‖z‖
     searcher: int  # the address of `search_screened`
     row: Array
 
@@ -86,21 +86,21 @@ class Codes(State):
         has_coarse = features.size >= _COARSE_FROM and dim >= _COARSE_LEAST_DIM
         fine, coarse = Rounding(count, dim, 1), Rounding(count * has_coarse, dim, 2)
         super().__init__(
-            frame=frame, fine=fine, coarse=coarse, radius=0.0, searcher=searcher, row=np.zeros(simd.padded(dim))
+            frame=frame, fine=fine, coarse=coarse, extent=0.0, searcher=searcher, row=np.zeros(simd.padded(dim))
         )
 
     @outlined
-    def encode(self, rows: Rows, indices: Array) -> int:
+    def encode(self, rows: Matrix, indices: Array) -> int:
         """Returns how many of these rows are misfits, which every search has to score."""
         misfits, row = 0, self.row
         for place in range(indices.size):
             rows.read(indices[place], row)
             top = max(self.frame.transform(row), 1.0 / _SCALE_RANGE)
             length = math.sqrt(dot(row, row))
-            self.radius = max(self.radius, length)
+            self.extent = max(self.extent, length)
             fine, coarse = max(top / _LARGEST_FINE, length / largest_norm(row.size)), top / _LARGEST_COARSE
             if not top < _SCALE_RANGE:
-                misfits, fine, coarse, self.radius = misfits + 1, MISFIT, MISFIT, math.inf
+                misfits, fine, coarse, self.extent = misfits + 1, MISFIT, MISFIT, math.inf
                 for j in range(row.size):
                     row[j] = 0.0
             self.fine.put(indices[place], row, fine)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastens._runtime import Array, State, inlined, outlined
-from fastens.actions.search._scan import Rows
+from fastens.actions.search._scan import Matrix
 from fastens.kernels import codes, simd
 
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which the lowest bits then hold
@@ -45,10 +45,10 @@ class Frame(State):
             reach[reach == 0] = np.inf
         super().__init__(centre=centre, spread=reach, inverse_spread=reach)
         if count:
-            self.fit(Rows(features), indices, work)
+            self.fit(Matrix(features), indices, work)
 
     @outlined
-    def fit(self, rows: Rows, indices: Array, work: Array) -> None:
+    def fit(self, rows: Matrix, indices: Array, work: Array) -> None:
         """Move to the mean and the standard deviation, of deviations that are clipped at the present spread."""
         row, sums, squares, zero = work[0], work[1], work[2], simd.splat(0.0, 4)
         for place in range(indices.size):

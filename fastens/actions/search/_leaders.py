@@ -10,11 +10,8 @@ from fastens.actions.search._filter import NO_INDICES, Filter
 from fastens.kernels import simd
 from fastens.kernels.random import mix
 
-EMPTY = -1
-"""The index of a place that no row has taken."""
-
-SCORE_LANES = 16
-"""A buffer given to `offer_scores` has a multiple of this length."""
+EMPTY = -1  # the index of a place that no row has taken
+_AT_ONCE = 16  # scores; a buffer given to `offer_scores` has a multiple of this length
 
 
 class Leaders(State):
@@ -56,6 +53,7 @@ class Leaders(State):
 
     @inlined
     def allows(self, index: int) -> bool:
+        """For an index that is known to be in range."""
         return self.filter.is_open != 0 or self.filter.allows(index)
 
     @inlined
@@ -96,15 +94,15 @@ class Leaders(State):
             return
         if self.size == 1 and self.filter.is_open:
             self.floor, found, index = top, 0, 0
-            for first in range(0, count, SCORE_LANES):  # with no branch, as each would be a guess
-                bits = simd.lanes_at_least(simd.load(simd.splat(0.0, SCORE_LANES), scores, first), top)
-                bits &= (uint64(1) << uint64(min(count - first, SCORE_LANES))) - uint64(1)
+            for first in range(0, count, _AT_ONCE):  # with no branch, as each would be a guess
+                bits = simd.lanes_at_least(simd.load(simd.splat(0.0, _AT_ONCE), scores, first), top)
+                bits &= (uint64(1) << uint64(min(count - first, _AT_ONCE))) - uint64(1)
                 found, index = found + simd.count_bits(bits), index + (bits != 0) * (first + simd.lowest_bit(bits))
             if found == 1 and top > self.scores[0]:
                 self.scores[0], self.indices[0] = top, start + index
                 return
-        for first in range(0, count, SCORE_LANES):
-            bits = simd.lanes_at_least(simd.load(simd.splat(0.0, SCORE_LANES), scores, first), self.floor)
+        for first in range(0, count, _AT_ONCE):
+            bits = simd.lanes_at_least(simd.load(simd.splat(0.0, _AT_ONCE), scores, first), self.floor)
             while bits != uint64(0):
                 offset = first + simd.lowest_bit(bits)
                 bits &= bits - uint64(1)

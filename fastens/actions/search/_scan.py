@@ -17,7 +17,7 @@ _FETCHED = 128  # columns; the processor fetches the rest of a long row by itsel
 _DRAWS = CHUNK // 2  # for a random slate, before every row is hashed instead
 
 
-class Rows(State):
+class Matrix(State):
     """Features where they lie. Only one of `doubles` and `singles` has rows."""
 
     doubles: Array
@@ -88,7 +88,7 @@ class Rows(State):
 class Scan(State):
     """One query, and the best rows found for it so far."""
 
-    rows: Rows
+    rows: Matrix
     query: Array
     scores: Array
     indices: Array
@@ -99,7 +99,7 @@ class Scan(State):
         query = np.zeros(simd.padded(dim))
         chunk = np.zeros(CHUNK, np.int64)
         scratch = {"scores": np.zeros(CHUNK), "indices": chunk, "places": chunk}
-        super().__init__(rows=Rows(np.zeros((0, dim))), leaders=Leaders(capacity), query=query, **scratch)
+        super().__init__(rows=Matrix(np.zeros((0, dim))), leaders=Leaders(capacity), query=query, **scratch)
 
     @outlined
     def offer_candidates(self) -> None:

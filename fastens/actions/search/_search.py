@@ -26,7 +26,7 @@ from fastens.actions.search._scan import Scan
 from fastens.actions.search._shortlist import Shortlist
 from fastens.actions.search._sieve import HELD, Sieve
 from fastens.actions.search._small import Columns, most_small_rows
-from fastens.kernels.products import largest_magnitude, rescale
+from fastens.kernels.products import copy, largest_magnitude
 
 ROOM = 32
 """A search holds this many leaders by itself."""
@@ -169,7 +169,7 @@ class Search(Requests):
     @compiled
     def ask(self, theta: Array, key: int) -> None:
         scan, allowed = self.scan, self.scan.leaders.filter
-        rescale(scan.query, 1.0, theta)
+        copy(scan.query, theta)
         self.begin(key)
         if allowed.span() >= _DRAW_FROM and key != 0 and largest_magnitude(theta) == 0.0:
             scan.offer_at_random()

@@ -25,22 +25,26 @@ _MEMORY = 0.9  # of the running means, for each query
 _PATIENCE = 16  # scans to spend before a rebuild, which costs about as much
 
 
+def shortlist_blocks(dim: int, rows: int) -> int:
+    return rows // (_SHARE * BLOCK) if rows >= _FROM and dim <= _MOST_DIM else 0
+
+
 @inlined
-def _level_needed(cosine: float, level: float, radius: float) -> float:
-    """How far along the anchor a row in the ball of `radius` must lie to reach `level` along a query."""
-    share = min(max(level / radius, -1.0), 1.0)
+def _level_needed(cosine: float, level: float, extent: float) -> float:
+    """How far along the anchor a row in the ball of `extent` must lie to reach `level` along a query."""
+    share = min(max(level / extent, -1.0), 1.0)
     if cosine + share <= 0.0:
         return -math.inf
     sines = math.sqrt(max(1.0 - cosine * cosine, 0.0) * (1.0 - share * share))
-    return radius * (cosine * share - sines - 4e-6)  # near 0 a sine keeps only half its digits
+    return extent * (cosine * share - sines - 4e-6)  # near 0 a sine keeps only half its digits
 
 
 class Shortlist(State):
-    """Rows in bands of their level along an anchor. No row of band b or beyond passes radius · (1 − b / _BANDS)."""
+    """Rows in bands of their level along an anchor. No row of band b or beyond passes extent · (1 − b / _BANDS)."""
 
     anchor: Probe
     bias: int
-    radius: float
+    extent: float
     bands: int  # how many are listed
     ends: Array  # of each band in the list
     order: Array
@@ -53,12 +57,9 @@ class Shortlist(State):
     depths: Array
 
     def __init__(self, dim: int, rows: int) -> None:
-        blocks, zeros = (
-            rows // (_SHARE * BLOCK) if rows >= _FROM and dim <= _MOST_DIM else 0,
-            np.zeros(simd.padded(dim)),
-        )
+        blocks, zeros = shortlist_blocks(dim, rows), np.zeros(simd.padded(dim))
         super().__init__(
-            radius=0.0,
+            extent=0.0,
             bias=0,
             bands=0,
             spent=0,
@@ -80,7 +81,7 @@ class Shortlist(State):
     @inlined
     def _bands_needed(self, cosine: float, level: float) -> int:
         """How many bands hold every row that may reach `level` along a query at this angle to the anchor."""
-        share = _level_needed(cosine, level, self.radius) / self.radius
+        share = _level_needed(cosine, level, self.extent) / self.extent
         return max(int((1.0 - share) * _BANDS), 0) + 1 if share > 0.0 else _BANDS + 1
 
     @outlined
@@ -116,7 +117,7 @@ class Shortlist(State):
     def _rebuild(self, codes: Codes, total: int) -> None:
         """List the rows along the mean query, unless a sample shows that the list would settle too little."""
         self.forget()
-        self.radius, ends, blocks = codes.radius, self.ends, (total + BLOCK - 1) // BLOCK
+        self.extent, ends, blocks = codes.extent, self.ends, (total + BLOCK - 1) // BLOCK
         needed = self._bands_needed(math.sqrt(dot(self.mean_direction, self.mean_direction)), self.mean_level)
         for j in range(self.query.size):
             self.query[j] = self.mean_direction[j] * codes.frame.inverse_spread[j]
@@ -150,7 +151,7 @@ class Shortlist(State):
     def _deal(self, codes: Codes, total: int, stride: int, bands: int, copies: bool) -> None:
         """Count the rows of the first bands in `ends`, and if `copies`, list each at the place of its count."""
         anchor, ends, packed = self.anchor, self.ends, self.packed
-        gain = float32(-_BANDS / (anchor.factor * anchor.length * self.radius))
+        gain = float32(-_BANDS / (anchor.factor * anchor.length * self.extent))
         for block in range(0, (total + BLOCK - 1) // BLOCK, stride):
             sums = byte_dots(codes.fine.packed, block, (anchor.weights,), (self.bias,))[0]
             depths = simd.multiply_add(bounds_of(sums, load_halves(codes.fine.scales, block * BLOCK)), gain, _TOP)

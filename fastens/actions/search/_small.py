@@ -6,7 +6,7 @@ import numpy as np
 from numba import float32, uint64
 
 from fastens._runtime import Array, State, compiled, inlined, outlined
-from fastens.actions.search._scan import Rows, Scan
+from fastens.actions.search._scan import Matrix, Scan
 from fastens.kernels import simd
 from fastens.kernels.codes import BLOCK
 from fastens.kernels.products import largest_magnitude
@@ -51,14 +51,14 @@ class Columns(State):
         self.asked = self.used = 0
 
     @inlined
-    def is_ready(self, rows: Rows, work: Array) -> bool:
+    def is_ready(self, rows: Matrix, work: Array) -> bool:
         self.asked += 1
         if self.asked == _PATIENCE and _LEAST_ROWS <= rows.count <= len(self.blocks) * BLOCK:
             self._copy(rows, work)
         return self.used > 0
 
     @outlined
-    def _copy(self, rows: Rows, row: Array) -> None:
+    def _copy(self, rows: Matrix, row: Array) -> None:
         used, magnitude = (rows.count + BLOCK - 1) // BLOCK, self.magnitude
         for index in range(used * BLOCK):
             rows.read(min(index, rows.count - 1), row)
