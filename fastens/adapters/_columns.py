@@ -1,10 +1,11 @@
 """Hosts' features, whose number is not known in advance, as rows of numbers."""
 
+import functools
 import math
 import numbers
 import struct
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Columns:
         if tuple(features) == self._names if kind is dict else kind in _SEQUENCES and len(features) == self._length:
             values = tuple(features.values()) if kind is dict else features
             if _are_numbers(values):
-                struct.pack_into(self._format, self._row.data, 8, *values)
+                struct.pack_into(self._format, self._row, 8, *values)
                 return self._row
         entries = _entries(features)
         self._register(entries)
@@ -46,12 +47,14 @@ class Columns:
 
     def table(self, items: Sequence[Any]) -> Array:
         """A row for each item, with 0 for the constant, which adds the same to every score."""
-        if _SEQUENCES.issuperset(map(type, items)) and set(map(len, items)) == {self._length}:
-            values = tuple(chain.from_iterable(items))
-            if _are_numbers(values):
-                table, spare = np.empty((len(items), self._row.size)), self._row.size - 1 - self._length
-                struct.pack_into(f"8x{self._format}{8 * spare}x" * len(items), table.data, 0, *values)  # x is a 0 byte
-                return table
+        if self._length >= 0 and _SEQUENCES.issuperset(map(type, items)):
+            layout = f"8x{self._format}{8 * (self._row.size - 1 - self._length)}x"  # x is a 0 byte
+            try:
+                values = np.frombuffer(b"".join(starmap(_packer(layout), items)))
+                if np.vdot(values, values) <= LIMIT**2:
+                    return values.reshape(len(items), -1)
+            except struct.error:  # another length, or no number
+                pass
         rows = [_entries(item) for item in items]
         self._register(chain.from_iterable(rows))
         table = np.zeros((len(rows), self.width))
@@ -73,6 +76,11 @@ class Columns:
             self._row = np.eye(1, math.ceil(max(count + 1, 1.125 * self.width) / self._step) * self._step)[0]
         known = tuple(self._places)
         vars(self).update(_names=known, _format=f"{count}d", _length=count if known == tuple(range(count)) else -1)
+
+
+@functools.lru_cache
+def _packer(layout: str) -> Callable[..., bytes]:
+    return struct.Struct(layout).pack
 
 
 def _are_numbers(values: Sequence[Any]) -> bool:

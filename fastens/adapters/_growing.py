@@ -133,7 +133,7 @@ class FeaturedActions(_Growing):
 
     def update(self, context: Any, action: Any, reward: Any) -> None:
         reward = self.checked_reward(reward)
-        products = self._contexts.row(context)[:, None] * self._actions.row(action)
+        products = self._contexts.row(context)[:, None].dot(self._actions.row(action)[None])  # quicker than *
         self._make_room()
         self.policy.update(products.ravel(), reward)
 

@@ -71,8 +71,9 @@ class EnsembleLearner(Learner):
 
     def learn(self, context: Any, action: Any, reward: float, probability: float | None = None) -> None:
         """A regression needs no importance weights, so `probability` is not used."""
-        reward = self._labelled.checked_reward(reward)
-        if self._is_per_arm([action]):
+        if self._per_arm is None:
+            self._labelled.checked_reward(reward)  # a bad one must not settle the model
+        if self._is_per_arm((action,)):
             self._labelled.update(context, _label(action), reward)
         else:
             self._featured.update(context, action, reward)
