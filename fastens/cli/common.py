@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastens._runtime import csv_text, require_extra, write_atomically
-from fastens.experiments.problems import SAVED, build_player, load_policy
+from fastens.experiments.problems import SAVED, load_policy, policy_of
 from fastens.fits import LINKS
 from fastens.policies import POLICIES
 
@@ -31,7 +31,7 @@ def add_policy_flag(parser: argparse.ArgumentParser) -> None:
 
 
 class Entry(NamedTuple):
-    """A `--policy`, as `build_player` takes it."""
+    """A `--policy`, as `policy_of` takes it."""
 
     kind: Any
     options: dict[str, Any]
@@ -52,16 +52,16 @@ def parse_entries(specs: Sequence[str], own: Mapping[str, Any]) -> dict[str, Ent
     return entries
 
 
-def build_players(
+def build_policies(
     entries: Mapping[str, Entry], dim: int, arms: Any = None, defaults: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    players = {}
+    policies = {}
     for spec, entry in entries.items():
         try:
-            players[spec] = build_player(*entry, dim, arms, defaults)
+            policies[spec] = policy_of(*entry, dim, arms, defaults)
         except (TypeError, ValueError) as error:
             raise ValueError(f"--policy {spec}: {error}") from None
-    return players
+    return policies
 
 
 def parse_options(text: str, place: str) -> dict[str, Any]:

@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _learners(args: argparse.Namespace, log: data.Log, seed: int, entries: dict[str, common.Entry]) -> dict[str, Any]:
     defaults = FILE_DEFAULTS | common.given(args, "link") | {"seed": seed}
-    return common.build_players(entries, log.contexts.shape[1], np.unique(log.actions), defaults)
+    return common.build_policies(entries, log.contexts.shape[1], np.unique(log.actions), defaults)
 
 
 def _replayed(args: argparse.Namespace, log: data.Log, seed: int, learners: dict[str, Any]) -> list[dict[str, Any]]:

@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
     entries = common.parse_entries(args.policy or ["ensemble"], own)
     problem = _problem(Problems(Path(), coding_of(entry.kind for entry in entries.values())), source, args, own)
     example = problem.example
-    policies = common.build_players(entries, example.dim, example.arms, problem.defaults)
+    policies = common.build_policies(entries, example.dim, example.arms, problem.defaults)
     seed = check.seed_key(None) % 10**9 if args.seed is None else args.seed
     options = {
         "horizon": len(example) if isinstance(example, DatasetBandit) else _HORIZON,

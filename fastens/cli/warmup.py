@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    policies = common.build_players(common.parse_entries(args.policy or [*POLICIES, *_OTHER_TYPES], {}), _DIM)
+    policies = common.build_policies(common.parse_entries(args.policy or [*POLICIES, *_OTHER_TYPES], {}), _DIM)
     jobs: dict[str, Any] = {name: functools.partial(_warm_policy, policy) for name, policy in policies.items()}
     for name, job in {"action sets and environments": _warm_common_parts, **jobs}.items():
         started = time.perf_counter()

@@ -13,7 +13,7 @@ from fastens._runtime import require_extra, require_memory
 from fastens.data.wording import reading_as
 from fastens.features import listing
 
-BLOCK = 2**20
+_READ_AT_ONCE = 2**24
 # A packed file may expand to the larger of this size and this multiple of its own.
 _ANY_MAY_EXPAND_TO, _MAX_EXPANSION = 2**29, 100
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
@@ -56,7 +56,7 @@ class Content:
 
     def _hold(self, stream: IO[bytes]) -> None:
         buffer = io.BytesIO()
-        while buffer.write(stream.read(16 * BLOCK)):
+        while buffer.write(stream.read(_READ_AT_ONCE)):
             self._admit(buffer.tell())
         self._held = buffer.getvalue()
 

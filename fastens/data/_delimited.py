@@ -18,12 +18,12 @@ import numpy as np
 
 from fastens._runtime import Array, require_extra, require_memory
 from fastens.data import _layout
-from fastens.data._bytes import BLOCK
 from fastens.data._cells import MISSING_NUMBER, find_decimal, is_word
 from fastens.data._layout import SAMPLE, Row
 from fastens.features import is_missing
 
 _GAPS = sorted({spelling for mark in MISSING_NUMBER for spelling in (mark, mark.upper(), mark.title())} | {"NaN"})
+_AT_ONCE = 2**20  # characters or cells between two looks at the memory
 _TELLING_CELLS = 20  # text that these miss costs a second reading
 
 
@@ -110,7 +110,7 @@ class Delimited:
 
     def _read_checked(self, texts: list[int]) -> list[Array]:
         with io.TextIOWrapper(content := io.BytesIO(), "utf-8", newline="", write_through=True) as text:
-            writer, step = csv.writer(text, delimiter="\t"), BLOCK // self._width + 1
+            writer, step = csv.writer(text, delimiter="\t"), _AT_ONCE // self._width + 1
             for count, row in enumerate(self._rows(self.delimiter), 1):
                 writer.writerow(_layout.checked(row, self._width, self.delimiter))
                 if count % step == 0:
@@ -151,7 +151,7 @@ class Delimited:
         others = bytes(set(range(256)) - set(f'{self.delimiter}"\n'.encode()))
         full, count = self.delimiter.encode() * (self._width - 1), 0
         with self._body() as text:
-            while block := text.read(BLOCK) + text.readline():
+            while block := text.read(_AT_ONCE) + text.readline():
                 parts = block.encode().translate(None, others).split(b'"')
                 shapes = b"".join(parts[::2]).removesuffix(b"\n").split(b"\n")
                 quotes_closed = len(parts) % 2 and b"\n" not in b"".join(parts[1::2])

@@ -28,21 +28,21 @@ _FOREIGN_TEXT = {
 }
 
 
-class Source(NamedTuple):
+class Fields(NamedTuple):
     fields: list[Field]
     text: Delimited | None = None  # where the fields came from, unless the format stores types
     is_array: bool = False
 
 
-def read_source(path: Path, notes: list[str], *, encoding: str | None, array: str | None, **layout: Any) -> Source:
+def read_fields(path: Path, notes: list[str], *, encoding: str | None, array: str | None, **layout: Any) -> Fields:
     content = Content(path, array)
     head = content.head()
     with content.open() as file:
         if head.startswith(b"\x93NUMPY") or content.is_npz():
-            return Source(numpy_fields(file, array), is_array=True)
+            return Fields(numpy_fields(file, array), is_array=True)
         for kind, magic in _ARROW_FORMATS.items():
             if re.match(magic, head):
-                return Source(arrow_fields(file.read(), kind))
+                return Fields(arrow_fields(file.read(), kind))
         if "xl/workbook.xml" in content.members:
             layout |= {"delimiter": ",", "decimal": layout["decimal"] or "."}
             sheet, padded = sheet_as_csv(file, array, layout["decimal"])
@@ -57,7 +57,7 @@ def read_source(path: Path, notes: list[str], *, encoding: str | None, array: st
         _refuse(_FOREIGN_TEXT, start)
         if re.match(r'((```|//|#).*\n)*\s*\{\s*"[^"]*"\s*:', start):
             with content.text(codec) as text:
-                return Source(json_fields(text))
+                return Fields(json_fields(text))
     return _from_text(Delimited(partial(content.text, codec), notes, **layout), set())
 
 
@@ -67,7 +67,7 @@ def _refuse(formats: dict[Any, str], start: str | bytes) -> None:
             raise ValueError(f"cannot read {advice}")
 
 
-def _from_text(text: Delimited, stored_as_text: set[int]) -> Source:
+def _from_text(text: Delimited, stored_as_text: set[int]) -> Fields:
     text.read_as_text([j for j in stored_as_text if j < len(text.columns)])
     names = text.names or map(str, range(len(text.columns)))
-    return Source([Field(name, text.columns[j], j in stored_as_text) for j, name in enumerate(names)], text)
+    return Fields([Field(name, text.columns[j], j in stored_as_text) for j, name in enumerate(names)], text)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastens._runtime import Array, PathLike, require_extra
 from fastens.data._cells import find_decimal, number, parse, without_marks
-from fastens.data._formats import read_source
+from fastens.data._formats import read_fields
 from fastens.data.wording import naming
 from fastens.features import is_missing, listing, tidy
 
@@ -60,7 +60,7 @@ class Table:
             raise ValueError("--skip-rows and --skip-footer cannot be negative")
         self.notes: list[str] = []
         self.missing_values = {tidy(str(value)).lower() for value in [*_several(marks), *known_marks]}
-        self._fields, self._source, self.is_array = read_source(Path(path).expanduser(), self.notes, **given)
+        self._fields, self._source, self.is_array = read_fields(Path(path).expanduser(), self.notes, **given)
         if not self._fields or not len(self._fields[0].cells):
             raise ValueError("there are no rows of data")
         if self._source and self._source.names is None:

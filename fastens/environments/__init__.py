@@ -13,7 +13,7 @@ from fastens.environments._dataset import DatasetBandit, arm_labels, column_name
 from fastens.environments._instances import RandomInstances, on_sphere
 from fastens.environments._linear import NOISE_LAWS, LinearBandit, subgaussian_constant
 from fastens.environments._log import LogBandit
-from fastens.environments._stretches import Source, Stretch, in_force, instance_count, stretches
+from fastens.environments._stretches import Source, in_force, instance_count, stretches
 
 __all__ = [
     "NOISE_LAWS",
@@ -24,7 +24,6 @@ __all__ = [
     "LogBandit",
     "RandomInstances",
     "Source",
-    "Stretch",
     "World",
     "arm_labels",
     "column_names",

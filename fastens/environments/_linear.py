@@ -3,7 +3,7 @@
 import functools
 import math
 import reprlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -27,10 +27,8 @@ from fastens.kernels.simd import padded
 
 NOISE_LAWS = ("gaussian", "bounded", "bernoulli")
 Noise = float | Literal["gaussian", "bounded", "bernoulli"]
-Likeness = tuple[bool, Hashable]  # whether each instance has rows of its own, and all else that must agree
 
 _SMALL_SET = 2**13  # entries
-_SHORT_SCANS = 2**21  # entries that a run scans in the time it takes to prepare a catalogue and a world
 _SCORES_AT_ONCE = 2**18
 _SURELY_IN_RANGE = 1e80  # a sum of squares
 _NO_CHANGES = np.zeros(0, np.int64)
@@ -257,32 +255,6 @@ def subgaussian_constant(bandit: LinearBandit) -> float | None:
     if bandit._link != "identity":
         return None
     return {"gaussian": bandit._noise, "bounded": bandit._noise / math.sqrt(3), "bernoulli": 0.5}[bandit._law]
-
-
-def likeness(environment: object, horizon: int) -> Likeness | None:
-    """Equal for environments that `join` takes together; None for one that is better played alone."""
-    if type(environment) is not LinearBandit:
-        return None
-    has_rows = "actions" not in vars(environment)
-    if has_rows and not is_quick_to_scan(environment._rows, horizon):
-        return None
-    actions = environment._rows.shape if has_rows else id(environment.actions)
-    rules = environment._law, environment._noise, environment._link, environment._changes.tobytes()
-    return has_rows, (actions, environment._theta.shape, rules)
-
-
-def join(bandits: Sequence[LinearBandit], kind: Likeness, first_run: int) -> BanditStack:
-    first, (has_rows, _) = bandits[0], kind
-    thetas = np.array([bandit._theta for bandit in bandits])
-    stack = first._altered(BanditStack, _theta=thetas, _first_run=first_run, _originals=bandits, _rows=None)
-    if has_rows:
-        stack._rows = np.array([bandit._rows for bandit in bandits], np.float64)
-        stack.actions = one_set_per_run(stack._rows)
-    return stack
-
-
-def is_quick_to_scan(rows: Array, horizon: int) -> bool:
-    return rows.size * horizon <= _SHORT_SCANS
 
 
 def _is_small_and_sound(actions: Any) -> bool:

@@ -1,50 +1,50 @@
 """Which environment each run meets. Runs that one world can serve in turn need no Python between them."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
+from fastens._runtime import Array
+from fastens.actions import one_set_per_run
 from fastens.environments._base import Environment
-from fastens.environments._linear import BanditStack, Likeness, LinearBandit, is_quick_to_scan, join, likeness
+from fastens.environments._linear import BanditStack, LinearBandit
 
 Source = Environment | Callable[[np.random.Generator], Environment]
+Stretch = tuple[range, Environment]
+_Likeness = tuple[bool, Hashable]  # whether each instance has rows of its own, and all else that must agree
 _MOST_JOINED = 512
 _MOST_JOINED_BYTES = 2**24
-
-
-class Stretch(NamedTuple):
-    runs: range
-    environment: Environment
+_SHORT_SCANS = 2**21  # entries that a run scans in the time it takes to prepare a catalogue and a world
 
 
 def stretches(source: Source, key: int, runs: range, horizon: int, stopped: Callable[[], object]) -> Iterator[Stretch]:
     """Calls a factory once for each run, in order, until `stopped()`."""
-    if isinstance(source, BanditStack) and source._rows is not None and not is_quick_to_scan(source._rows[0], horizon):
-        yield from (Stretch(range(run, run + 1), source[run]) for run in runs)
+    if isinstance(source, BanditStack) and source._rows is not None and not _is_quick_to_scan(source._rows[0], horizon):
+        yield from ((range(run, run + 1), source[run]) for run in runs)
         return
     if isinstance(source, Environment):
-        yield Stretch(runs, source)
+        yield runs, source
         return
     alike: list[LinearBandit] = []
-    kind: Likeness = (False, None)
+    kind: _Likeness = (False, None)
     room = 0
     for run in runs:
         if stopped():
             return
         try:
-            environment = source(np.random.default_rng([key, run]))
+            environment: Any = source(np.random.default_rng([key, run]))
         except Exception as error:
             error.add_note(f"in making the environment of run {run}")
             raise
-        new_kind = likeness(environment, horizon)
+        if isinstance(environment, BanditStack):
+            raise TypeError("give a stack to simulate as it is, not through a function")
+        new_kind = _likeness(environment, horizon)
         if alike and (new_kind != kind or len(alike) == room):
             yield _joined(alike, kind, run)
             alike = []
-        if new_kind is None or not isinstance(environment, LinearBandit):
-            if isinstance(environment, BanditStack):
-                raise TypeError("give a stack to simulate as it is, not through a function")
-            yield Stretch(range(run, run + 1), environment)
+        if new_kind is None:
+            yield range(run, run + 1), environment
             continue
         if not alike:
             size = environment._theta.nbytes + getattr(environment._rows, "nbytes", 0)
@@ -54,9 +54,30 @@ def stretches(source: Source, key: int, runs: range, horizon: int, stopped: Call
         yield _joined(alike, kind, runs.stop)
 
 
-def _joined(bandits: list[LinearBandit], kind: Likeness, stop: int) -> Stretch:
-    runs = range(stop - len(bandits), stop)
-    return Stretch(runs, join(bandits, kind, runs.start))
+def _is_quick_to_scan(rows: Array, horizon: int) -> bool:
+    return rows.size * horizon <= _SHORT_SCANS
+
+
+def _likeness(environment: object, horizon: int) -> _Likeness | None:
+    """Equal for environments that one stack can hold; None for one that is better played alone."""
+    if type(environment) is not LinearBandit:
+        return None
+    has_rows = "actions" not in vars(environment)
+    if has_rows and not _is_quick_to_scan(environment._rows, horizon):
+        return None
+    actions = environment._rows.shape if has_rows else id(environment.actions)
+    rules = environment._law, environment._noise, environment._link, environment._changes.tobytes()
+    return has_rows, (actions, environment._theta.shape, rules)
+
+
+def _joined(bandits: list[LinearBandit], kind: _Likeness, stop: int) -> Stretch:
+    runs, (has_rows, _) = range(stop - len(bandits), stop), kind
+    thetas = np.array([bandit._theta for bandit in bandits])
+    stack = bandits[0]._altered(BanditStack, _theta=thetas, _first_run=runs.start, _originals=bandits, _rows=None)
+    if has_rows:
+        stack._rows = np.array([bandit._rows for bandit in bandits], np.float64)
+        stack.actions = one_set_per_run(stack._rows)
+    return runs, stack
 
 
 def instance_count(source: object) -> int | None:

@@ -1,11 +1,11 @@
 """`compare`: several policies on the same instances and noise."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastens._runtime import Array, PathLike, check, require_extra
+from fastens._runtime import Array, PathLike, Seed, check, require_extra
 from fastens.environments import Source
 from fastens.experiments.problems import example_of
 from fastens.simulation import (
@@ -105,7 +105,7 @@ def compare(
     *,
     horizon: int,
     runs: int | None = None,
-    seed: int | Sequence[int] | np.random.Generator | np.random.SeedSequence | np.random.BitGenerator | None = None,
+    seed: Seed = None,
     **options: Any,
 ) -> Comparison:
     """`simulate` each named policy, with the same instance and noise in run i of all.
@@ -132,9 +132,10 @@ def compare(
     if seed is None or isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.RandomState):
         seed = check.seed_key(seed)  # a generator would give each policy another seed
     example, runs = example_of(environment), count_runs(environment, runs)
-    recording = {"record": options.get("record", 100), "trace": options.get("trace", False)}
+    rules: dict[str, Any] = {"record": 100}
+    rules |= {name: options[name] for name in ("record", "trace", "warm_start") if name in options}
     for policy in policies.values():  # refuse a bad pairing before any policy runs
-        job = make_job(policy, example, horizon=horizon, runs=runs, seed=seed, **recording)
+        job = make_job(policy, example, horizon=horizon, runs=runs, seed=seed, **rules)
     check.require_memory(8 * len(policies) * runs * job.values_per_run(), f"recording {len(policies)} policies")
     results = {}
     for name, policy in policies.items():

@@ -123,7 +123,7 @@ def coding_of(kinds: Iterable[Any]) -> Coding | None:
     return codings[0] if codings else None
 
 
-def build_player(
+def policy_of(
     kind: Any, options: Mapping[str, Any], dim: int, arms: Any = None, defaults: Mapping[str, Any] | None = None
 ) -> Any:
     """A policy for `simulate`, under `PerArm` if there are `arms`. `defaults` stand in for those of its class."""

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastens._runtime import LIMIT, Array, PathLike, check
+from fastens._runtime import LIMIT, Array, PathLike, Seed, check
 from fastens.features._scaling import LEAST_SCALE, standardise
 from fastens.storage import write_archive
 
@@ -40,9 +40,7 @@ class KernelFeatures:
     (32, (500, 32), (32,))
     """
 
-    def __init__(
-        self, X: ArrayLike, *, size: int = 256, seed: int | np.random.SeedSequence | np.random.Generator | None = None
-    ) -> None:
+    def __init__(self, X: ArrayLike, *, size: int = 256, seed: Seed = None) -> None:
         size = check.integer(size, "size", high=MAX_KERNEL_SIZE)
         rows = check.numeric(X, "X")
         check.require_shape(rows, "X", (None, None))

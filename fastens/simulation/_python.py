@@ -19,32 +19,32 @@ _POLICY_STREAM = 1  # sets the policy's generator apart from that of the run's i
 _ROUNDS_PER_REPORT = 64
 
 
-def play_in_python(course: Course, policy: PythonPolicy, report: Report) -> None:
+def play_in_python(course: Course, maker: PythonPolicy, report: Report) -> None:
     """On the caller's thread, as such policies hold the GIL."""
     for runs, environment, blank in course.stretches():
         world = blank.copy()
         seat = _seat(environment, world)
         for run in runs:
-            _play_run(course, policy, seat, blank, run, report)
+            _play_run(course, maker, seat, blank, run, report)
             course.mark_finished(range(run, run + 1))
 
 
-def _play_run(course: Course, policy: PythonPolicy, seat: "_Seat", blank: World, run: int, report: Report) -> None:
+def _play_run(course: Course, maker: PythonPolicy, seat: "_Seat", blank: World, run: int, report: Report) -> None:
     job, ledger, world, environment = course.job, course.ledger, seat.world, seat.environment
     feedback, played, round_ = course.new_feedback(environment), 0, 0
     rows, indices, rewards = feedback.rows[:, : environment.dim], feedback.indices, feedback.rewards
     for point, checkpoint in enumerate(job.steps.tolist()):
         try:
             if point == 0:
-                player = _made(policy, np.random.default_rng([job.key, run, _POLICY_STREAM]))
+                policy = _made(maker, np.random.default_rng([job.key, run, _POLICY_STREAM]))
                 restart_world(world, blank, job.key, run)
             for round_ in range(played + 1, checkpoint + 1):
-                seat.choose(player)
+                seat.choose(policy)
                 if (due := _close_and_queue(world, ledger, feedback, run, round_ - 1)) < 0:
                     raise_failure(environment, world)
                 for _ in range(due):
                     if not math.isnan(reward := rewards.item(slot := feedback.take())):
-                        seat.teach(player, rows[slot].copy(), indices.item(slot), reward)
+                        seat.teach(policy, rows[slot].copy(), indices.item(slot), reward)
                 if report is not None and round_ % _ROUNDS_PER_REPORT == 0:
                     report(_ROUNDS_PER_REPORT)
         except Exception as error:
@@ -52,33 +52,33 @@ def _play_run(course: Course, policy: PythonPolicy, seat: "_Seat", blank: World,
             raise
         ledger.note_checkpoint(run, point, world)
         if job.observe:
-            course.observe(player, environment, run, point)
+            course.observe(policy, environment, run, point)
         played = checkpoint
     if report is not None:
         report(played % _ROUNDS_PER_REPORT)
 
 
-def _made(policy: PythonPolicy, rng: np.random.Generator) -> Any:
-    player = policy.make(rng)
-    if not (callable(getattr(player, "select", None)) and callable(getattr(player, "update", None))):
-        raise TypeError(f"policy must return an object with select and update, not {type(player).__name__}")
-    return player
+def _made(maker: PythonPolicy, rng: np.random.Generator) -> Any:
+    policy = maker.make(rng)
+    if not (callable(getattr(policy, "select", None)) and callable(getattr(policy, "update", None))):
+        raise TypeError(f"policy must return an object with select and update, not {type(policy).__name__}")
+    return policy
 
 
 class _Seat:
-    """Shows the player a round, and puts its choice where the world reads it. As it stands, for an infinite set."""
+    """Shows the policy a round, and puts its choice where the world reads it. As it stands, for an infinite set."""
 
     def __init__(self, environment: Environment, world: World) -> None:
         self.environment, self.world, self._chooser = environment, world, world.actions
         self._chosen = self._chooser.chosen[: environment.dim]
 
-    def choose(self, player: Any) -> None:
+    def choose(self, policy: Any) -> None:
         open_round(self.world)
-        x = player.select(self.environment.actions)
+        x = policy.select(self.environment.actions)
         self._chosen[:] = check.floats(x, "the action that select returns", self._chosen.shape)
 
-    def teach(self, player: Any, x: Array, index: int, reward: float) -> None:
-        player.update(x, reward)
+    def teach(self, policy: Any, x: Array, index: int, reward: float) -> None:
+        policy.update(x, reward)
 
 
 class _AtCatalogue(_Seat):
@@ -92,25 +92,25 @@ class _AtCatalogue(_Seat):
         self._rows = features[: len(allowed)] if allowed.all() else features[self._indices]
         self._rows.flags.writeable = False
 
-    def choose(self, player: Any) -> None:
+    def choose(self, policy: Any) -> None:
         open_round(self.world)
-        _choose_row(self._chooser, self._indices.item(_index(player.select(self._rows), len(self._rows))))
+        _choose_row(self._chooser, self._indices.item(_index(policy.select(self._rows), len(self._rows))))
 
 
 class _AtChangingSets(_Seat):
-    def choose(self, player: Any) -> None:
+    def choose(self, policy: Any) -> None:
         rows = np.empty((_open_and_count(self.world), padded(self.environment.dim)))
         _read_rows(self._chooser, rows)
-        _choose_row(self._chooser, _index(player.select(rows[:, : self.environment.dim].copy()), len(rows)))
+        _choose_row(self._chooser, _index(policy.select(rows[:, : self.environment.dim].copy()), len(rows)))
 
 
 class _AtContexts(_Seat):
-    def choose(self, player: Any) -> None:
+    def choose(self, policy: Any) -> None:
         open_round(self.world)
-        self._chooser.index = _index(player.select(self._chosen.copy()), self.environment.arms or 0)
+        self._chooser.index = _index(policy.select(self._chosen.copy()), self.environment.arms or 0)
 
-    def teach(self, player: Any, x: Array, index: int, reward: float) -> None:
-        player.update(x, index, reward)
+    def teach(self, policy: Any, x: Array, index: int, reward: float) -> None:
+        policy.update(x, index, reward)
 
 
 def _seat(environment: Environment, world: World) -> _Seat:

@@ -3,13 +3,11 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from typing import Any
 
-import numpy as np
-
-from fastens._runtime import check
+from fastens._runtime import Seed, check
 from fastens.environments import Source
 from fastens.policies import warn_of
 from fastens.simulation._job import Observer, PolicyLike, Record, count_runs, make_job
@@ -24,7 +22,7 @@ def simulate(
     *,
     horizon: int,
     runs: int | None = None,
-    seed: int | Sequence[int] | np.random.Generator | np.random.SeedSequence | np.random.BitGenerator | None = None,
+    seed: Seed = None,
     n_jobs: int | None = None,
     executor: Executor | None = None,
     progress: bool = True,

@@ -19,11 +19,11 @@ from fastens.experiments.problems import (
     KINDS,
     SAVED,
     Problems,
-    build_player,
     coding_of,
     is_built_in,
     kind_name,
     load_policy,
+    policy_of,
 )
 from fastens.experiments.sweep._manifest import Cell, Manifest, digest, file_source, setting_of
 from fastens.experiments.sweep._spec import Grid, Setting, naming, read_spec, require_known
@@ -71,10 +71,10 @@ def _plan(given: Mapping[str, Any], folder: Path, own: Mapping[str, Any]) -> Pla
         problem, used = environment.built, environment.sources | policy.sources
         example = problem.example
         with naming(f"{policy.setting.place} in {environment.setting.place}"):
-            player = build_player(policy.built, policy.setting.options, example.dim, example.arms, problem.defaults)
-            options = _all_options(player)
+            built = policy_of(policy.built, policy.setting.options, example.dim, example.arms, problem.defaults)
+            options = _all_options(built)
             for feedback in grid.feedbacks:
-                job = make_job(player, example, **shared, **feedback)
+                job = make_job(built, example, **shared, **feedback)
                 jobs.append(replace(job, environment=problem.environment, steps=steps))
                 row = rows.new(policy.setting, environment.setting, feedback)
                 setting = setting_of(policy.setting, environment.setting, feedback)
@@ -83,11 +83,11 @@ def _plan(given: Mapping[str, Any], folder: Path, own: Mapping[str, Any]) -> Pla
     return Plan(Manifest.start(spec, steps.tolist(), cells), jobs, list(sources.files))
 
 
-def _all_options(player: Any) -> dict[str, Any] | None:
+def _all_options(policy: Any) -> dict[str, Any] | None:
     """As a manifest gives them back. None for a plain Python policy, or one whose class has no name."""
     with contextlib.suppress(TypeError):
-        if isinstance(player, Policy | PerArm):
-            return json.loads(json.dumps({key: v for key, v in describe(player).items() if key != "arms"}))
+        if isinstance(policy, Policy | PerArm):
+            return json.loads(json.dumps({key: v for key, v in describe(policy).items() if key != "arms"}))
     return None
 
 
