@@ -2,19 +2,19 @@
 
 from fastens._runtime import check
 from fastens._runtime._files import PathLike, write_atomically
-from fastens._runtime._jit import allocating, brief, compiled, fingerprint, inlined, outlined, target_has
+from fastens._runtime._jit import ANY_VECTOR, allocating, brief, compiled, fingerprint, inlined, outlined, target_has
 from fastens._runtime._jit.address import call_kernel, kernel_address
 from fastens._runtime._locks import new_lock, uninterrupted
 from fastens._runtime._optional import require_extra
 from fastens._runtime._saved import require, require_sound, restore, saved_arrays
 from fastens._runtime._state import (
-    ANY_VECTOR,
     C_MATRIX,
     INTEGER,
     REAL,
     State,
     aligned_zeros,
     entry,
+    has_users_code,
     memory,
     rows,
     shared,
@@ -46,6 +46,7 @@ __all__ = [
     "csv_text",
     "entry",
     "fingerprint",
+    "has_users_code",
     "inlined",
     "kernel_address",
     "memory",

@@ -8,6 +8,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable, Mapping
+from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -20,7 +21,6 @@ from fastens._runtime.check import Array, require_memory
 
 Value = TypeVar("Value")
 REAL, INTEGER = types.float64, types.int64
-ANY_VECTOR = types.Array(REAL, 1, "A", readonly=True)
 C_MATRIX = types.Array(REAL, 2, "C", readonly=True)
 _ALIGNMENT = 8  # words in a cache line
 _LINE_BYTES = 8 * _ALIGNMENT
@@ -174,10 +174,10 @@ def entry(
     kind = state._numba_type_
     for known, function in kind.entries.get(kernel, ()):  # comparing types is quicker than hashing them
         if known == argument_types:
-            return functools.partial(function, state._address)
-    function = cast(Any, kernel).compile((kind, *argument_types))
+            return MethodType(function, state._address)
+    function = cast(Any, kernel).direct((kind, *argument_types))
     kind.entries.setdefault(kernel, []).append((argument_types, function))
-    return functools.partial(function, state._address)
+    return MethodType(function, state._address)
 
 
 def stack(state: AnyState, count: int) -> AnyState:
@@ -193,6 +193,11 @@ def rows(stacked: AnyState, index: int | slice) -> AnyState:
 
 def memory(state: State) -> Array:
     return state._words
+
+
+def has_users_code(state: State) -> bool:
+    """Whether it, or a state that it holds or points to, is of a class from outside fastens."""
+    return bool(state._numba_type_._editable)
 
 
 def field_view(state: State, name: str) -> Any:

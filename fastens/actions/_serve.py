@@ -44,7 +44,7 @@ class _Entry:
 
     def _compile(self, first: tuple[Any, ...]) -> Callable[..., Any]:
         desk, contents = _state_types()
-        return self.kernel.compile((*first, desk, *(contents if kind is Contents else kind for kind in self.rest)))
+        return self.kernel.direct((*first, desk, *(contents if kind is Contents else kind for kind in self.rest)))
 
 
 @functools.cache

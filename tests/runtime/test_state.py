@@ -5,7 +5,7 @@ import numba
 import numpy as np
 import pytest
 
-from fastens._runtime import INTEGER, REAL, State, compiled, entry, rows, shared, stack
+from fastens._runtime import ANY_VECTOR, INTEGER, REAL, State, brief, compiled, entry, rows, shared, stack
 
 
 class Dial(State):
@@ -26,6 +26,13 @@ class Dial(State):
     @compiled
     def count_all(self, amounts):
         self.counts[0, :] = amounts
+
+    @brief
+    def total(self, values):
+        total = 0.0
+        for i in range(values.size):
+            total += values[i]
+        return total
 
     @compiled
     def doubled(self):
@@ -102,6 +109,23 @@ def test_entries_are_kept_apart_by_state_and_by_argument_types():
     assert entry(first, Dial.turn, INTEGER)(2) == 2.5
     assert entry(first, Dial.turn, REAL)(0.25) == 2.75
     assert entry(second, Dial.turn, REAL)(0.25) == 10.25
+
+
+def test_an_entry_refuses_other_arguments_than_its_own():
+    turn = entry(state := dial(0.5), Dial.turn, REAL)
+    for arguments in [(), (1.0, 2.0), ("1",), (None,)]:
+        with pytest.raises(TypeError):
+            turn(*arguments)
+    assert [turn(amount) for amount in (np.float32(0.5), np.True_, np.int64(2), -1.0)] == [1, 2, 4, 3]
+    assert state.angle == 3
+
+
+def test_a_brief_kernel_sees_only_plain_vectors():
+    total, values = entry(_state := dial(), Dial.total, ANY_VECTOR), np.arange(1.0, 7.0)
+    assert [total(values), total(values[::-2]), total(np.broadcast_to(2.0, 5))] == [21, 12, 10]
+    others = [values.astype(kind) for kind in ("f4", "i8", values.dtype.newbyteorder())]
+    others += [values.reshape(2, 3), values[:1].reshape(()), np.ma.masked_less(values, 3), values.tolist(), 1.0, None]
+    assert [total(other) for other in others] == [0] * len(others)
 
 
 def test_copies_and_rows_have_memory_of_their_own():

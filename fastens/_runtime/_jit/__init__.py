@@ -12,8 +12,10 @@ from fastens._runtime._jit.kernel import Kernel, call_template
 from fastens._runtime._jit.keys import is_own
 from fastens._runtime._jit.pieces import NamedType
 from fastens._runtime._jit.rounding import NOT_WHOLE
+from fastens._runtime._jit.wrapper import ANY_VECTOR
 
 __all__ = [
+    "ANY_VECTOR",
     "NOT_WHOLE",
     "NamedType",
     "allocating",
@@ -46,7 +48,10 @@ def outlined(function: Function) -> Function:
 
 
 def brief(function: Function) -> Function:
-    """Like `compiled`, but a call from Python keeps the GIL: for work so short that letting go would cost more."""
+    """Like `compiled`, but a call from Python keeps the GIL: for work so short that letting go would cost more.
+
+    For an `ANY_VECTOR` it takes any object. All but a plain array of float64 with one axis arrive as an empty vector.
+    """
     return Kernel(function, "brief")
 
 

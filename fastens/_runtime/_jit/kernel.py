@@ -21,6 +21,7 @@ from fastens._runtime._jit.guard import guarded
 from fastens._runtime._jit.keys import is_own
 from fastens._runtime._jit.pipeline import Draft
 from fastens._runtime._jit.shortcuts import call_quickly
+from fastens._runtime._jit.wrapper import direct_function
 
 _SMALL_LINES = 400  # of IR. A user's @njit function is given a copy of such a piece, which it can inline.
 _USUAL_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.int64, np.uint64)))
@@ -60,6 +61,11 @@ class Kernel(CPUDispatcher):
             guarded(add)
         return self.overloads[argument_types].entry_point
 
+    def direct(self, argument_types: tuple[Any, ...]) -> Any:
+        """The quickest function for arguments that are known to have these types. A state may be its address."""
+        self.compile(argument_types)
+        return self.overloads[argument_types].direct
+
 
 @functools.cache  # which keeps the type alive, as Numba's table of calls holds only its number
 def _array_type(dtype: Any, ndim: int, layout: str, is_writable: bool) -> Any:
@@ -79,6 +85,7 @@ class _Entry:
         return_type, address = pieces.load_entry(kernel, argument_types)
         self.kernel, self.library, self.signature = kernel, self, templates.signature(return_type, *argument_types)
         self.entry_point = _dynfunc.make_function(pieces, kernel.__name__, "", address, Environment({}), None)
+        self.direct = direct_function(kernel.__name__, address)
 
     def get_llvm_str(self) -> str:
         return "\n".join(map(str, guarded(self._modules)))

@@ -23,7 +23,7 @@ from fastens._runtime._jit.bytecode import all_names, outside_values
 from fastens._runtime._jit.digest import Digest, is_foundation, name_of, package_of
 from fastens._version import __version__
 
-_COMPILER = ("builder", "inference", "kernel", "machine", "pieces", "pipeline", "rounding", "shortcuts")
+_COMPILER = ("builder", "inference", "kernel", "machine", "pieces", "pipeline", "rounding", "shortcuts", "wrapper")
 _LARGEST_CONSTANT_BYTES = 10**6  # Numba refers to a larger array, or a strided one, by its address
 _SELF_DESCRIBING = (
     *(types.Number, types.Boolean, types.NoneType, types.UnicodeType, types.RangeType, types.SliceType),

@@ -119,7 +119,7 @@ def entry_piece(kernel: Any, argument_types: tuple[Any, ...]) -> Piece:
     piece = piece_of(kernel, argument_types)
     description = piece.describe(argument_types, f"_ZN08NumbaEnv{piece.key}")
     draft = pipeline.wrap(
-        description, f"{piece.key}.entry", allocates=piece.allocates, release_gil=piece.manner != "brief"
+        description, f"{piece.key}.entry", allocates=piece.allocates, is_brief=piece.manner == "brief"
     )
     symbol = description.llvm_cpython_wrapper_name
     lowered = machine.simplify(draft, symbol)

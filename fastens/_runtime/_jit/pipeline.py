@@ -21,6 +21,7 @@ from fastens._runtime._jit.inference import infer_types, translate
 from fastens._runtime._jit.keys import is_own
 from fastens._runtime._jit.rounding import CheckedLower
 from fastens._runtime._jit.shortcuts import QuickLower
+from fastens._runtime._jit.wrapper import Unboxer
 
 _SPECIAL_NAMES = frozenset(("literally", "literal_unroll", "isinstance", "hasattr", "print"))
 """A plain function is one of ours with no new arrays, inner functions, `try` or any of these."""
@@ -71,15 +72,16 @@ def lower(function: Any, argument_types: tuple[Any, ...], key: str, *, inline: b
         _drafts.pop()
 
 
-def wrap(description: Any, key: str, *, allocates: bool, release_gil: bool) -> Draft:
+def wrap(description: Any, key: str, *, allocates: bool, is_brief: bool) -> Draft:
     """The function that Python calls, which unboxes the arguments."""
     draft, context = Draft(key), cpu_target.target_context
     load_definitions()
     draft.description = description
     draft.environment = Environment.from_fndesc(description)
     context = context.subtarget(enable_nrt=allocates, fndesc=description, environment=draft.environment)
+    context.get_python_api = functools.partial(Unboxer, context, screens_vectors=is_brief)
     with context.push_code_library(draft):
-        context.create_cpython_wrapper(draft, description, draft.environment, None, release_gil=release_gil)
+        context.create_cpython_wrapper(draft, description, draft.environment, None, release_gil=not is_brief)
     draft.add_linking_library(rtsys.library)
     return draft
 
