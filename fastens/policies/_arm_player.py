@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastens._runtime import LIMIT, Array, brief, compiled, inlined, outlined, overwrite, shared
+from fastens._runtime import LIMIT, Array, brief, compiled, inlined, memory, outlined, overwrite, rows, shared
 from fastens.actions import CHUNK, Chooser, Search
 from fastens.features import Context
-from fastens.fits import mean_and_slope
+from fastens.fits import Pool, mean_and_slope
 from fastens.kernels import random, simd
 from fastens.kernels.forms import PANEL
 from fastens.kernels.products import copy_row, dot, row_dot, score_rows
@@ -48,6 +48,29 @@ class ArmPlayer(Player):
 
     def new_ballot(self) -> Any:
         return ArmBallot(self.stack.blank)
+
+    def learners(self, arm: int | None = None) -> Learner:
+        return rows(self.stack.learners, slice(self.stack.count) if arm is None else arm)
+
+    def memory_changed_by(self, arms: Any) -> list[tuple[Array, Any]]:
+        stack, tuner = self.stack, self.tuner
+        moves_all = tuner.is_automatic and stack.steps + len(arms) >= tuner.due
+        return [(memory(self), ...), (memory(stack), ...), (memory(stack.learners), ... if moves_all else [*{*arms}])]
+
+    def pool(self) -> tuple[float, Pool]:
+        origin, pool = self.stack.origin, Pool(*(getattr(self.stack, name) for name in Pool._fields))
+        return origin, pool._replace(total=pool.total + origin * pool.weight)
+
+    def merge_pool(self, pool: Pool, forgetting: float) -> float:
+        stack, discount = self.stack, forgetting**pool.steps
+        if pool.weight > 0:
+            if stack.centred and stack.weight == 0:
+                stack.origin = pool.total / pool.weight
+            stack.pool_range(pool.lowest, pool.highest, int(pool.has_between > 0))
+        stack.steps += int(pool.steps)
+        stack.pool(discount, pool.weight, pool.total - stack.origin * pool.weight)
+        stack.pool_errors(discount, pool.squares, pool.typical_square)
+        return stack.origin
 
     @inlined
     def count(self) -> int:
@@ -121,14 +144,13 @@ class ArmPlayer(Player):
     @compiled
     def _score(self, x: Array, start: int, stop: int) -> None:
         """This round's `scores` of some arms."""
-        stack, zero = self.stack, simd.splat(0.0, LANES)
-        scores, count, first = stack.scores, len(stack.members), start & -LANES
+        stack, sign, zero = self.stack, 1.0, simd.splat(0.0, LANES)
+        scores, count, centre = stack.scores, len(stack.members), stack.centre()
         if self.was_uniform:
             for arm in range(start, stop):
                 scores[arm] = 0.0
             return
-        stack.assess(x, first, stop, self.scale)
-        sign = 1.0
+        stack.multiply(x, start, stop)
         if count:
             number = int(self.luck * (stack.blank.exploration.signs * count))
             sign = 1.0 - 2.0 * (number >= count)
@@ -138,22 +160,25 @@ class ArmPlayer(Player):
         for arm in range(start, start if count else stop):
             learner = stack.at(arm)
             scores[arm] = learner.exploration._arm_bonus(learner.fit, x, self.luck, self.stream, self.deviation)
-        for arm in range(first, stop, LANES):
-            means, bonuses = simd.load(zero, stack.means, arm), simd.multiply(sign, simd.load(zero, scores, arm))
-            spreads, variances = simd.load(zero, stack.spreads, arm), simd.load(zero, stack.variances, arm)
-            simd.store(scores, arm, self.scale.scores(means, spreads, variances, bonuses))
+        for first in range(start & -LANES, stop, LANES):
+            means, spreads, variances = stack.assess(first, centre, self.scale)
+            bonuses = simd.multiply(sign, simd.load(zero, scores, first))
+            simd.store(scores, first, self.scale.scores(means, spreads, variances, bonuses))
 
     @compiled
     def choose(self, x: Array) -> int:
         """The choice of `ask_in` when every arm is allowed, without a search."""
         key, count, scores = self._begin_round(), self.stack.count, self.stack.scores
         self._score(x, 0, count)
-        best, top = 0, -math.inf
+        best, top = -1, -math.inf
         for first in range(0, count, LANES):
             if simd.lanes_at_least(simd.load(simd.splat(0.0, LANES), scores, first), top):
                 for arm in range(first, min(first + LANES, count)):
-                    if scores[arm] > top or (scores[arm] == top and random.mix(key, arm) < random.mix(key, best)):
+                    is_tied = scores[arm] == top
+                    if scores[arm] > top or (is_tied and (best < 0 or random.mix(key, arm) < random.mix(key, best))):
                         best, top = arm, scores[arm]
+        if best < 0:
+            raise ValueError("no arm has a score that is a number: the fit or its exploration has overflowed")
         return best
 
     @inlined
@@ -207,6 +232,11 @@ class ArmPlayer(Player):
                 out[i, arm] = mean_and_slope(stack.blank.fit.link, stack.origin + score)[0]
 
 
+@inlined
+def _spread(values: Any, lane: int) -> Any:
+    return simd.splat(simd.lane(values, lane), LANES)
+
+
 class ArmBallot(Ballot):
     scores: Array  # for each sign, as the automatic scale treats the two differently
 
@@ -221,7 +251,7 @@ class ArmBallot(Ballot):
     def open(self, player: ArmPlayer, search: Search, context: Context) -> int:
         player.scale.begin_round(player.stack)
         if not search.has_candidates():
-            player.stack.assess(context.values, 0, player.stack.count, player.scale)
+            player.stack.multiply(context.values, 0, player.stack.count)
         return len(player.stack.members) if self.spare.exploration._is_random() else 1
 
     @compiled
@@ -230,8 +260,7 @@ class ArmBallot(Ballot):
     ) -> None:
         stack, x, spare, first = player.stack, context.values, self.spare, self.panel_number * PANEL
         for i in range(count if search.has_candidates() and not is_repeat else 0):
-            group = self.indices[i] & -LANES
-            stack.assess(x, group, min(group + LANES, stack.count), player.scale)
+            stack.multiply(x, self.indices[i], self.indices[i] + 1)
         for lane in range(voters if len(stack.members) else 0):
             stack.refresh_member(first + lane)
             for i in range(count):
@@ -242,10 +271,10 @@ class ArmBallot(Ballot):
             for lane in range(voters):
                 luck = (random.mix(self.key, first + lane) & (2**53 - 1)) * 2.0**-53
                 self.bonuses[i, lane] = spare.exploration._arm_bonus(spare.fit, x, luck, self.stream, player.deviation)
+        centre = stack.centre()
         for i in range(count):
-            arm = self.indices[i]
-            means, spreads = simd.splat(stack.means[arm], LANES), simd.splat(stack.spreads[arm], LANES)
-            variances = simd.splat(stack.variances[arm], LANES)
+            group, place = stack.assess(self.indices[i] & -LANES, centre, player.scale), self.indices[i] % LANES
+            means, spreads, variances = _spread(group[0], place), _spread(group[1], place), _spread(group[2], place)
             for sign in range(self.signs):
                 for lane in range(0, PANEL, LANES):
                     bonuses = simd.multiply(1.0 - 2.0 * sign, simd.load(means, self.bonuses, (i, lane)))

@@ -1,9 +1,9 @@
-"""What `Policy` and `PerArm` share: a player behind a lock, checked input, batches, merging, and copies."""
+"""What `Policy` and `PerArm` share: checked input, requests, batches and merging."""
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,30 +15,18 @@ from fastens._runtime import (
     Array,
     check,
     entry,
-    new_lock,
+    has_users_code,
     plain_vector,
-    require_sound,
-    restore,
-    saved_arrays,
 )
 from fastens.actions import Request, serve, visit
-from fastens.features import Coding, coding_from_header, coding_to_header, needs_coding
-from fastens.fits import BLOCK, LINKS, REWARD_RANGES, Block, Columns, Statistics, totals_of
+from fastens.features import needs_coding
+from fastens.fits import BLOCK, LINKS, REWARD_RANGES, Block, Statistics, totals_of
 from fastens.policies._merging import merge_into, totals_from
 from fastens.policies._player import FAR_OFF, UNSAFE, Player
+from fastens.policies._saving import Saving
 from fastens.policies._server import Server
-from fastens.policies._shortcuts import BRIEF_WORK, Shortcuts
-from fastens.policies._undo import may_raise, undone_on_error
-from fastens.storage import (
-    FORMAT_VERSION,
-    Destination,
-    Packer,
-    pack,
-    require_known_version,
-    unpack,
-    upgrade,
-    write_archive,
-)
+from fastens.policies._shortcuts import BRIEF_WORK
+from fastens.policies._undo import undone_on_error
 
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 FLOATS = NUMBERS - {int}  # which always convert
@@ -51,7 +39,6 @@ _WARNINGS = {
     FAR_OFF: 'the default regularization is far too strong for these rows and rewards; try regularization="auto"',
 }
 _NAME_ATTRIBUTES = ("_names", "_context_names", "_action_names")
-_TRANSIENT = ("_lock", "_player", "_server", "_shortcuts")
 
 
 def warn_of(alerts: int, stacklevel: int = 3) -> None:
@@ -60,24 +47,8 @@ def warn_of(alerts: int, stacklevel: int = 3) -> None:
             warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
 
 
-class BasePolicy:
-    """Construction compiles nothing: the player is built on first use."""
-
-    dim: int
-    _kind: ClassVar[str]
-    _names: check.Names = None  # of the columns of a row of length `dim`
-    _context_names: check.Names = None
-    _action_names: check.Names = None  # of actions that a context makes longer
-    _coding: Coding | None = None
+class BasePolicy(Saving):
     _warned = 0
-    _key: int
-    _lock: Any
-    _player: Any
-    _server: Any
-    _shortcuts: Shortcuts
-
-    def __init__(self, dim: int, key: int) -> None:
-        self._take_settings({"dim": dim, "_key": key})
 
     @property
     def state(self) -> Any:
@@ -87,21 +58,6 @@ class BasePolicy:
             if self._server is None:
                 self._server = self._new_server(player)
             return self._server
-
-    @property
-    def coding(self) -> Coding | None:
-        """A reader's `Coding`, or None. Once it is set, frames and dicts go through it, and it is saved too."""
-        return self._coding
-
-    @coding.setter
-    def coding(self, coding: Coding | None) -> None:
-        if coding is not None and not isinstance(coding, Coding):
-            raise TypeError(f"coding must be a reader's coding or None, not {type(coding).__name__}")
-        with self._lock:
-            if coding is not None and (len(coding.names) != self.dim or self._names not in (None, coding.names)):
-                known = f"dim {self.dim}" if self._names is None else f"the features {list(self._names)}"
-                raise ValueError(f"the coding gives the features {list(coding.names)}, but the policy has {known}")
-            self._adopt({"_coding": coding, "_names": self._names if coding is None else coding.names})
 
     def statistics(self) -> Statistics:
         """What the data has added to the fit, without the prior, for `merge`.
@@ -145,111 +101,7 @@ class BasePolicy:
             self._learn_as(dict(zip(_NAME_ATTRIBUTES, totals.names, strict=True)), lambda: self._player.assign(taught))
             self._warn(self._player.alerts)
 
-    def save(self, path: Destination) -> None:
-        """Write the whole state, for `fastens.load` to continue from bit for bit.
-
-        Parameters
-        ----------
-        path
-            A path, which is replaced atomically, or a binary file.
-
-        Examples
-        --------
-        >>> import io, fastens as fe
-        >>> fe.Greedy(2).save(file := io.BytesIO())
-        >>> fe.load(file).dim
-        2
-        """
-        with self._lock:
-            player, header = self._playing(), self._header() | {"key": self._key} | self._columns()._asdict()
-            header["coding"] = None if self._coding is None else coding_to_header(self._coding)
-            player.settle()
-            try:
-                require_sound(player)
-            except ValueError as error:
-                raise ValueError(f"the policy is not saved, as it could not be loaded: {error}") from None
-            write_archive(path, self._kind, header, dict(saved_arrays(player)))
-
-    def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
-            player, packed = self._player and self._playing(), None
-            if player is not None:
-                extent, packer = entry(player, type(player).settle)(), self._packer()
-                packed = tuple(packer.pack(player, extent) if packer else pack(dict(saved_arrays(player))))
-            return self._settings() | {"_packed": packed, "_version": FORMAT_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._take_settings(state)
-        attributes = vars(self)
-        version, packed, arrays = (
-            attributes.pop("_version", 1),
-            attributes.pop("_packed", 0),
-            attributes.pop("_arrays", 0),
-        )
-        require_known_version(version, "the pickle")
-        if packed and version == FORMAT_VERSION and (packer := self._packer()):
-            self._player = packer.unpack(*packed)
-        if self._player is None and (packed or arrays):
-            header = {"version": version, "kind": self._kind, "key": self._key} | self._description()
-            self._restore(upgrade(header, unpack(*packed) if packed else arrays)[1])
-
-    def _columns(self) -> Columns:
-        return Columns(self._names, self._context_names, self._action_names)
-
-    def _settings(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
-
-    def _take_settings(self, settings: Mapping[str, Any]) -> None:
-        vars(self).update(settings, _lock=new_lock(), _player=None, _server=None, _shortcuts=Shortcuts())
-
-    def _twin(self, player: Player | None = None) -> Self:
-        """The same settings around another player, or around none."""
-        twin = object.__new__(type(self))
-        twin._take_settings(self._settings())
-        twin._player = player
-        return twin
-
-    def _load(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        self._key = check.integer(header["key"], "key", low=0, high=2**63 - 1)
-        self._names = check.saved_names(header["columns"], self.dim)
-        self._context_names = check.saved_names(header["context_columns"])
-        self._action_names = check.saved_names(header["action_columns"])
-        self.coding = None if header["coding"] is None else coding_from_header(header["coding"])
-        self._restore(arrays)
-        return self
-
-    def _restore(self, arrays: Mapping[str, Array]) -> None:
-        restore(player := self._new_player(), arrays)
-        player.resume()
-        self._player = player
-
-    def _replace_player(self, player: Player, **settings: Any) -> None:
-        vars(self).update(settings, _player=player, _server=None, _shortcuts=Shortcuts())
-
-    def _playing(self) -> Any:
-        """The player. The lock must be held."""
-        self._shortcuts.close()
-        if self._player is None:
-            player = self._new_player()
-            player.start(self._key, 0)
-            self._player = player
-        return self._player
-
-    def _new_player(self) -> Any:
-        """One that has seen no data and is not yet started."""
-        raise NotImplementedError
-
     def _new_server(self, player: Any) -> Server:
-        raise NotImplementedError
-
-    def _packer(self) -> Packer | None:
-        return None
-
-    def _description(self) -> dict[str, Any]:
-        """The `dim`, and the `options` with dataclasses as dicts."""
-        raise NotImplementedError
-
-    def _header(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def _option(self, name: str) -> Any:
@@ -315,12 +167,11 @@ class BasePolicy:
         if type(reward) not in NUMBERS or type(weight) not in NUMBERS or (row := plain_vector(x, self.dim)) is None:
             return -1
         player, shortcuts = self._playing(), self._shortcuts
-        if shortcuts.ready_update is None and self.dim * self._cost() <= BRIEF_WORK and not may_raise(player):
+        if shortcuts.ready_update is None and self.dim * self._cost() <= BRIEF_WORK and not has_users_code(player):
             shortcuts.ready_update = entry(player, Player.try_update_briefly, *_UPDATE)
         update = shortcuts.ready_update or entry(player, Player.try_update, *_UPDATE)
-        learn = functools.partial(update, row, arm, reward, weight)
         try:
-            alerts = undone_on_error(player, [arm], learn) if may_raise(player) else learn()
+            alerts = undone_on_error(player, [arm], update, row, arm, reward, weight)
         except OverflowError:
             return -1
         shortcuts.open()
@@ -355,13 +206,8 @@ class BasePolicy:
             if taught is not player:
                 player.assign(taught)
 
-        self._learn_as(found, (lambda: undone_on_error(player, columns[0], teach)) if may_raise(player) else teach)
+        self._learn_as(found, lambda: undone_on_error(player, columns[0], teach))
         return player.alerts
-
-    def _adopt(self, names: dict[str, Any]) -> None:
-        if names:
-            self._shortcuts.forget_catalogues()
-            vars(self).update(names)
 
     def _learn_as(self, found: dict[str, Any], learn: Callable[[], object]) -> None:
         """Keep the names of columns if and only if `learn` takes effect, whenever Ctrl-C comes."""

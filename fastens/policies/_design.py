@@ -109,6 +109,9 @@ class Design(BasePolicy):
         is_given = name in self._options and name not in self._own_options
         return self._options[name] if is_given else LATER_OPTIONS[name]
 
+    def _title(self) -> str:
+        return type(self).__name__
+
     def _cost(self) -> int:
         return self.dim
 

@@ -20,8 +20,7 @@ class Entrant:
         if (player := self._policy._player) is not None:
             entry(player, type(player).settle)()  # as pickling does, so that runs are the same on any executor
         self.dim, self.link, self.columns = policy.dim, policy._option("link"), policy._names if warm_start else None
-        self.arms = len(policy.arms) if isinstance(policy, PerArm) else None
-        self.name = f"PerArm({type(policy._policy).__name__})" if isinstance(policy, PerArm) else type(policy).__name__
+        self.arms, self.name = len(policy._arm_labels() or ()) or None, policy._title()
 
     def require_playable(self, actions: Any) -> None:
         self._policy._require_playable(actions)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import Array, check, rows
+from fastens._runtime import Array, check
 from fastens.fits import Fit
 from fastens.policies._ballot import DRAWS_FOR_ALL
 from fastens.policies._options import build_policy
@@ -48,8 +48,7 @@ def require_playable(policy: Policy, actions: Any) -> None:
 
 
 def has_exact_probabilities(policy: Policy | PerArm) -> bool:
-    design = policy._policy if isinstance(policy, PerArm) else policy
-    exploration = design._new_learner(per_arm=isinstance(policy, PerArm)).exploration
+    exploration = policy._new_learner().exploration
     return exploration.members > 0 or not exploration._is_random()
 
 
@@ -62,12 +61,7 @@ def frozen_copy(policy: Any) -> Any:
 def fit_of(policy: Policy | PerArm) -> Fit:
     """A view, whose fields have a leading axis of arms for a `PerArm`."""
     with policy._lock:
-        player = policy._playing()
-        return (
-            rows(player.stack.learners, slice(player.stack.count)).fit
-            if isinstance(policy, PerArm)
-            else player.learner.fit
-        )
+        return policy._playing().learners().fit
 
 
 def root_of(policy: Policy) -> Array:

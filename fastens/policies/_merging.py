@@ -10,27 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import Array, check, rows
-from fastens.fits import Baseline, Columns, Fit, Pool, Totals
+from fastens._runtime import Array, check
+from fastens.fits import Baseline, Columns, Fit, Totals
 from fastens.kernels.extended import add_rows
-from fastens.policies._arm_player import ArmPlayer
 from fastens.policies._learner import Learner
 
 _MOST_REPEATS = 8  # a member's share of a row is split into this many targets, whose sum is close to Gaussian
 
 
-def learners_of(player: Any) -> list[Learner]:
-    if isinstance(player, ArmPlayer):
-        return [rows(player.stack.learners, arm) for arm in range(player.stack.count)]
-    return [player.learner]
-
-
 def totals_from(player: Any, arms: tuple[Hashable, ...] | None, names: Columns) -> Totals:
-    learners, origin, pool = learners_of(player), 0.0, Pool()
-    if isinstance(player, ArmPlayer):
-        stack, origin = player.stack, player.stack.origin
-        pool = Pool(*(getattr(stack, name) for name in Pool._fields))
-        pool = pool._replace(total=pool.total + origin * pool.weight)
+    learners, (origin, pool) = list(map(player.learners, range(len(arms or [0])))), player.pool()
     fits = [learner.fit for learner in learners]
     size = fits[0].dim + 2
     check.require_memory(32 * len(fits) * size**2, "the statistics")
@@ -65,7 +54,7 @@ def _add_data(gram: Array, learner: Learner, origin: float) -> float:
 
 def merge_into(player: Any, totals: Totals, positions: Sequence[int]) -> None:
     """`positions` gives the player's arm for each arm of `totals`."""
-    dim, origin = totals.dim, _merge_pool(player.stack, totals) if isinstance(player, ArmPlayer) else 0.0
+    dim, origin = totals.dim, player.merge_pool(totals.pool, totals.forgetting)
     if player.tuner.due == 0 and totals.masses.any():
         trace = np.trace(totals.grams[:, :dim, :dim, 0], axis1=1, axis2=2).sum()
         player.tuner.begin(player, float(trace / totals.masses.sum()))
@@ -77,16 +66,3 @@ def merge_into(player: Any, totals: Totals, positions: Sequence[int]) -> None:
         summary = np.tile(summary[summary.any(axis=1)] / math.sqrt(repeats), (repeats, 1))
         player.merge(positions[arm], summary, int(totals.steps[arm]), mass, noise)
     player.finish_merge()
-
-
-def _merge_pool(stack: Any, totals: Totals) -> float:
-    """Returns the origin of rewards."""
-    steps, weight, total, squares, typical_square, has_between, lowest, highest = totals.pool
-    if stack.centred and stack.weight == 0 and weight > 0:
-        stack.origin = total / weight
-    if weight > 0:
-        stack.pool_range(lowest, highest, int(has_between > 0))
-    stack.steps += int(steps)
-    stack.pool(totals.forgetting**steps, weight, total - stack.origin * weight)
-    stack.pool_errors(totals.forgetting**steps, squares, typical_square)
-    return stack.origin

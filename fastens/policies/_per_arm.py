@@ -1,25 +1,20 @@
 """One fit of the context for each arm."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastens._runtime import ANY_VECTOR, Array, check, entry, memory, uninterrupted
-from fastens._runtime.check import FLOAT64, plain_vector
-from fastens.actions import Request
-from fastens.kernels.simd import padded
-from fastens.policies._arm_player import ArmPlayer
-from fastens.policies._arm_scale import ArmScale
-from fastens.policies._base import FLOATS, BasePolicy, magnitudes
-from fastens.policies._labels import Labels, count_arms, plain_labels, refuse_table, require_few_arms
+from fastens._runtime import check, memory, uninterrupted
+from fastens.policies._arm_calls import ArmCalls
+from fastens.policies._base import FLOATS, BasePolicy
+from fastens.policies._labels import Labels, count_arms, require_few_arms
 from fastens.policies._policy import Floats, Policy
-from fastens.policies._server import ArmServer
-from fastens.policies._shortcuts import BRIEF_WORK
-from fastens.policies._stack import Stack, arm_bytes
-from fastens.storage import encode_label, plain_label
+from fastens.policies._shortcuts import tries_arms_first
+from fastens.policies._stack import arm_bytes
+from fastens.storage import plain_label
 
 _PLAIN_LABELS = frozenset({int, str, np.int64, np.str_})  # whose hashing runs no Python, and so lets in no other thread
 _PLAYED_METHODS = ("select", "rank", "update", "sample", "probabilities")
@@ -37,7 +32,7 @@ def warn_of_overrides(policy: BasePolicy, user: str) -> None:
         )
 
 
-class PerArm(BasePolicy):
+class PerArm(ArmCalls):
     """Choose among labelled arms, each with its own copy of `policy` as a model of the context.
 
     Its methods are those of a policy, with a context in place of actions and labels in place of indices.
@@ -61,8 +56,6 @@ class PerArm(BasePolicy):
     1
     """
 
-    _kind = "per-arm"
-
     def __init__(self, policy: Policy, arms: int | Iterable[Hashable], *, center: bool | None = None) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"policy must be a policy such as EnsembleSampling(dim), not {type(policy).__name__}")
@@ -72,7 +65,7 @@ class PerArm(BasePolicy):
         if check.flag(center, "center") and not is_linear:
             raise ValueError('center=True needs link="identity"; under a link, add a constant feature')
         self._policy, self._center = policy._twin(), bool(center)
-        size = arm_bytes(policy._new_learner(per_arm=True))
+        size = arm_bytes(self._new_learner())
         check.require_memory(count * size, f"a model for each of {count} arms")
         require_few_arms(count)
         self._arms = Labels(arms)
@@ -99,6 +92,7 @@ class PerArm(BasePolicy):
     def __repr__(self) -> str:
         return f"PerArm({self._policy!r}, {len(self._arms.labels)} arms)"
 
+    @tries_arms_first
     def select(
         self,
         context: ArrayLike,
@@ -123,10 +117,6 @@ class PerArm(BasePolicy):
         ('b', 1.0)
         """
         is_bare = mask is candidates is exclude is size is None and return_probabilities is False
-        if is_bare and type(context) is np.ndarray and context.dtype is FLOAT64 and context.ndim == 1:
-            arms, position = self._arms, self._shortcuts.select(context)
-            if position >= 0:
-                return arms.labels[position]
         with self._lock:
             if is_bare and (position := self._select_one(context)) >= 0:
                 return self._arms.labels[position]
@@ -239,12 +229,10 @@ class PerArm(BasePolicy):
         >>> policy.select([1])
         'b'
         """
-        alerts, is_vector = -1, type(context) is np.ndarray and context.dtype is FLOAT64 and context.ndim == 1
-        is_plain = is_vector and type(reward) in FLOATS and (weight is None or type(weight) in FLOATS)
-        if is_plain and type(arm) in _PLAIN_LABELS and arm in self._arms.positions:
-            alerts = self._shortcuts.update(
-                context, self._arms.positions[arm], reward, 1.0 if weight is None else weight
-            )
+        alerts, is_plain = -1, type(reward) in FLOATS and (weight is None or type(weight) in FLOATS)
+        if is_plain and type(arm) in _PLAIN_LABELS and arm in (positions := self._arms.positions):
+            shortcut = self._shortcuts.update
+            alerts = shortcut(context, positions[arm], reward, 1.0 if weight is None else weight)
         if alerts < 0:
             with self._lock:
                 position = self._arms.find(arm)
@@ -291,97 +279,3 @@ class PerArm(BasePolicy):
             rest = Labels(labels[:position] + labels[position + 1 :])
             stack.remove(-1, 0)  # compiles, so that the change cannot fail half way
             uninterrupted(lambda: stack.remove(len(labels), position), lambda: vars(self).update(_arms=rest))
-
-    def _select_one(self, context: Any) -> int:
-        """The arm's position, or −1 with nothing changed if this is no plain row in range."""
-        if (row := plain_vector(context, self.dim)) is None:
-            return -1
-        player, shortcuts = self._playing(), self._shortcuts
-        is_brief = len(self._arms.labels) * self.dim <= BRIEF_WORK // 4  # some policies spend d² on each arm
-        select = entry(player, ArmPlayer.try_select_briefly if is_brief else ArmPlayer.try_select, ANY_VECTOR)
-        position, shortcuts.ready_select = select(row), select if is_brief else None
-        shortcuts.open()
-        return position
-
-    def _request(
-        self, context: Any, k: int, mask: Any, candidates: Any, exclude: Any, size: Any, pad: Any, found: dict[str, Any]
-    ) -> tuple[Array, Request]:
-        arms, contexts = self._arms, self._rows(context, "context", found)
-        batch = None if size is None else check.integer(size, "size", low=0)
-        batch = check.batch_size(len(contexts), "context", batch) if contexts.ndim == 2 else batch
-        if mask is not None and check.column_names(mask) and all(isinstance(label, str) for label in arms.labels):
-            mask = check.align(mask, "mask", tuple(arms.labels))[0]
-        lists = arms.locate(candidates, "candidates"), arms.locate(exclude, "exclude")
-        request = Request(k, mask, *lists, None if pad is None else -1, batch)
-        return contexts.reshape(-1, self.dim), request
-
-    def _rank(
-        self, context: Any, k: int, mask: Any, candidates: Any, exclude: Any, size: Any, pad: Any, with_chances: bool
-    ) -> tuple[Array, Array]:
-        found: dict[str, Any] = {}
-        contexts, request = self._request(context, k, mask, candidates, exclude, size, pad, found)
-        with_chances = check.flag(with_chances, "return_probabilities")
-        best, chances = self._serve(len(self._arms.labels), request, contexts, with_chances)
-        self._adopt(found)
-        return (best, chances) if request.batched else (best[0], chances.reshape(-1))
-
-    def _evaluate(self, context: Any, *, widths: bool) -> Array:
-        with self._lock:
-            given, count = self._rows(context, "context", {}), len(self._arms.labels)
-            contexts = given.reshape(-1, self.dim)
-            check.require_memory(8 * len(contexts) * count, "a result for each context and arm")
-            self._playing().evaluate(contexts, widths, out := np.zeros((len(contexts), count)))
-        return out[0] if given.ndim == 1 else out
-
-    def _update_rows(self, context: Any, arm: Any, reward: Any, weight: Any) -> int:
-        found: dict[str, Any] = {}
-        given, arms = self._rows(context, "context", found), self._arms
-        contexts = given.reshape(-1, self.dim)
-        refuse_table(arm, "arm")
-        is_lone = not np.iterable(arm) or isinstance(arm, str | bytes)
-        if given.ndim == 1 or is_lone or (isinstance(arm, tuple) and len(contexts) == 1 and arm in arms.labels):
-            positions = [arms.position(arm)] * len(contexts)
-        else:
-            positions = [arms.position(label, f" in row {row}") for row, label in enumerate(plain_labels(arm))]
-        if len(positions) != len(contexts):
-            raise ValueError(f"arm must have a label for each of {len(contexts)} contexts, not {len(positions)}")
-        outcomes = self._outcomes(lambda: magnitudes(contexts), len(contexts), reward, weight)
-        return self._teach(contexts.__getitem__, (np.array(positions, np.int64), *outcomes), found)
-
-    def _new_player(self) -> ArmPlayer:
-        blank, count = self._policy._new_learner(per_arm=True), len(self._arms.labels)
-        return ArmPlayer(
-            Stack(blank, count, room=count, centred=self._center), *self._policy._player_parts(blank, ArmScale)
-        )
-
-    def _new_server(self, player: Any) -> ArmServer:
-        return ArmServer(player, self.dim, padded(self.dim))
-
-    def _settings(self) -> dict[str, Any]:
-        settings = super()._settings()
-        settings["_labels"] = tuple(settings.pop("_arms").labels)
-        return settings
-
-    def _take_settings(self, settings: Mapping[str, Any]) -> None:
-        derived = ("_labels", "_positions", "_labels_as_array", "_arm_bytes")  # version 1 held them all
-        super()._take_settings({name: value for name, value in settings.items() if name not in derived})
-        if "_labels" in settings:
-            self._arms = Labels(settings["_labels"])
-
-    def _description(self) -> dict[str, Any]:
-        return self._policy._description()
-
-    def _header(self) -> dict[str, Any]:
-        return self._policy._header() | {"center": self._center, "arms": list(map(encode_label, self._arms.labels))}
-
-    def _option(self, name: str) -> Any:
-        return self._policy._option(name)
-
-    def _cost(self) -> int:
-        return self._policy._cost()
-
-    def _arm_labels(self) -> tuple[Any, ...]:
-        return tuple(self._arms.labels)
-
-    def _position(self, label: Any) -> int:
-        return self._arms.position(label, " of the statistics")

@@ -1,16 +1,14 @@
-"""A policy whose one fit serves every action. It checks a call, and makes one compiled call of it."""
+"""The interface of a policy whose one fit serves every action."""
 
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastens._runtime import Array, check
-from fastens._runtime.check import FLOAT64
+from fastens._runtime import check
 from fastens.actions import (
     ActionSet,
     Ball,
-    Binding,
     Box,
     Ellipsoid,
     FiniteActions,
@@ -18,23 +16,19 @@ from fastens.actions import (
     OracleActions,
     Request,
     Simplex,
-    choose,
-    solve,
 )
-from fastens.features import Context, cross_rows
 from fastens.kernels.forms import PANEL
 from fastens.kernels.simd import padded
-from fastens.policies._base import FLOATS, NO_ROWS, magnitudes
-from fastens.policies._inputs import Inputs
-from fastens.policies._shortcuts import BRIEF_WORK
+from fastens.policies._base import FLOATS, NO_ROWS
+from fastens.policies._calls import Calls
+from fastens.policies._shortcuts import tries_catalogue_first
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Rows = FiniteActions | ArrayLike
-_CALLS_BEFORE_BINDING = 256  # which cost about as much as the clerk that a binding takes for itself
 
 
-class Policy(Inputs):
+class Policy(Calls):
     """A linear bandit policy. A subclass defines `build_exploration`, and passes its own options on.
 
     Its methods are safe to call from several threads. In `select`, `rank` and `probabilities`, a 2-D `context`,
@@ -119,6 +113,7 @@ class Policy(Inputs):
         return_probabilities: bool = False,
     ) -> Any: ...
 
+    @tries_catalogue_first
     def select(
         self,
         actions: Any,
@@ -145,13 +140,7 @@ class Policy(Inputs):
         >>> fe.Greedy(2, prior_mean=[0, 1]).select([[1, 0], [0, 2], [0, 1]], exclude=[1])
         2
         """
-        shortcuts = self._shortcuts
         is_bare = mask is candidates is exclude is context is size is None and return_probabilities is False
-        if is_bare and actions is shortcuts.bound:
-            edition = shortcuts.binding.store.edition
-            if edition is not None and edition.token == shortcuts.binding.token and (index := shortcuts.select()) >= 0:
-                return index
-            del edition
         with self._lock:
             if is_bare and (actions is self._shortcuts.catalogue or self._is_plain(actions)):
                 return self._choose(actions)
@@ -296,9 +285,10 @@ class Policy(Inputs):
         >>> policy.theta.round(6).tolist()
         [2.5]
         """
-        alerts, is_vector = -1, type(x) is np.ndarray and x.dtype is FLOAT64 and x.ndim == 1
-        if is_vector and context is None and type(reward) in FLOATS and (weight is None or type(weight) in FLOATS):
-            alerts = self._shortcuts.update(x, 0, reward, 1.0 if weight is None else weight)
+        alerts = -1
+        if context is None and type(reward) in FLOATS and (weight is None or type(weight) in FLOATS):
+            shortcut = self._shortcuts.update
+            alerts = shortcut(x, 0, reward, 1.0 if weight is None else weight)
         if alerts < 0:
             with self._lock:
                 if context is not None or (alerts := self._update_one(x, 0, reward, weight)) < 0:
@@ -353,64 +343,3 @@ class Policy(Inputs):
         0.5
         """
         return self._evaluate(X, context, np.zeros((padded(self.dim) + 1, PANEL)))
-
-    def _choose(self, actions: Any) -> int:
-        player, shortcuts = self._playing(), self._shortcuts
-        player.make_room(actions)
-        if len(actions) * self.dim <= 4 * BRIEF_WORK and actions is shortcuts.catalogue:
-            shortcuts.bare_calls += 1
-            if shortcuts.bare_calls % _CALLS_BEFORE_BINDING == 0 and self.dim * self._cost() <= BRIEF_WORK:
-                binding = Binding(actions, player)
-                shortcuts.binding, shortcuts.ready_select, shortcuts.bound = binding, binding.call, actions
-        index = choose(actions, player)
-        shortcuts.open()
-        return index
-
-    def _select_vectors(self, actions: ActionSet, size: int | None, finite_only: dict[str, Any]) -> Array:
-        self._require_playable(actions)
-        for name, value in finite_only.items():
-            if value is not None:
-                raise TypeError(f"{name} needs a finite action set, not {type(actions).__name__}")
-        vectors = solve(actions, self._playing(), 1 if size is None else check.integer(size, "size", low=0))
-        return vectors[0] if size is None else vectors
-
-    def _rank(
-        self,
-        actions: Any,
-        k: int,
-        mask: Any,
-        candidates: Any,
-        exclude: Any,
-        context: Any,
-        size: int | None,
-        pad: int | None,
-        with_chances: bool,
-    ) -> tuple[Array, Array]:
-        found: dict[str, Any] = {}
-        rows, contexts, batch = self._finite(actions, context, size, found, "rank")
-        request = Request(k, mask, candidates, exclude, pad, batch)
-        slates, chances = self._serve(rows, request, contexts, check.flag(with_chances, "return_probabilities"))
-        self._adopt(found)
-        return request.result(slates), chances[0] if with_chances and not request.batched else chances
-
-    def _evaluate(self, X: Any, context: Any, panel: Array) -> Any:
-        with self._lock:
-            rows, contexts, count = self._pairs(X, "X", context, {})
-            out, player = np.zeros(1 if count is None else count), self._playing()
-            player.evaluate(rows, contexts, player.no_context if context is None else Context(self.dim), panel, out)
-        return float(out[0]) if count is None else out
-
-    def _update_rows(self, x: Any, reward: Any, weight: Any, context: Any) -> int:
-        found: dict[str, Any] = {}
-        rows, contexts, batch = self._pairs(x, "x", context, found)
-        count = 1 if batch is None else batch
-
-        def part_of(part: slice) -> Array:
-            if context is None:
-                return rows[part]
-            return cross_rows(self.dim, *(side[part] if len(side) == count else side for side in (contexts, rows)))
-
-        def sizes() -> Array:
-            return magnitudes(rows) * (1.0 if context is None else magnitudes(contexts))
-
-        return self._teach(part_of, (np.zeros(count, np.int64), *self._outcomes(sizes, count, reward, weight)), found)

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastens._runtime import Array, compiled, inlined, overwrite
+from fastens._runtime import Array, compiled, inlined, memory, overwrite
 from fastens.features import Context
+from fastens.fits import Pool
 from fastens.kernels.forms import PANEL, put_column
 from fastens.kernels.products import clear, combine, copy_row
 from fastens.policies._learner import Learner
@@ -32,6 +33,22 @@ class SharedPlayer(Player):
 
     def new_ballot(self) -> Any:
         return LinearBallot(self.learner)
+
+    def learners(self, arm: int | None = None) -> Learner:
+        """For Python: one learner, or all as one view, whose fields have a leading axis if there are arms."""
+        return self.learner
+
+    def memory_changed_by(self, arms: Any) -> list[tuple[Array, Any]]:
+        """Words, each with the index of those that a row for each of `arms` may change, and `resume` cannot rebuild."""
+        return [(memory(self), ...)]
+
+    def pool(self) -> tuple[float, Pool]:
+        """The origin from which learners measure rewards, and the sums that are kept over all arms."""
+        return 0.0, Pool()
+
+    def merge_pool(self, pool: Pool, forgetting: float) -> float:
+        """Returns the origin."""
+        return 0.0
 
     @inlined
     def count(self) -> int:

@@ -1,11 +1,13 @@
 """Bare calls that are over in a microsecond or two, and would spend as long again on a lock and on the GIL."""
 
+import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 BRIEF_WORK = 2**13
 """The most multiply-adds of an update that keeps the GIL; a choice, which only reads, may take four times as many."""
+Method = TypeVar("Method", bound=Callable[..., Any])
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)
 
 
@@ -42,3 +44,33 @@ class Shortcuts:
 
     def forget_catalogues(self) -> None:
         self.catalogue = self.bound = self
+
+
+# Filling in the defaults of its keywords would be a third of a bare `select`, so these go in front of it.
+
+
+def tries_catalogue_first(general: Method) -> Method:
+    @functools.wraps(general)
+    def select(self: Any, actions: Any, **options: Any) -> Any:
+        if options:
+            return general(self, actions, **options)
+        shortcuts = self._shortcuts
+        if actions is shortcuts.bound:
+            edition, shortcut = shortcuts.binding.store.edition, shortcuts.select
+            if edition is not None and edition.token == shortcuts.binding.token and (index := shortcut()) >= 0:
+                return index
+            del edition
+        return general(self, actions)
+
+    return cast(Method, select)
+
+
+def tries_arms_first(general: Method) -> Method:
+    @functools.wraps(general)
+    def select(self: Any, context: Any, **options: Any) -> Any:
+        if options:
+            return general(self, context, **options)
+        labels, shortcut = self._arms.labels, self._shortcuts.select
+        return labels[position] if (position := shortcut(context)) >= 0 else general(self, context)
+
+    return cast(Method, select)

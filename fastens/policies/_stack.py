@@ -69,16 +69,15 @@ class Stack(State):
     changed_at: Array
     group_changed_at: Array
     read_at: Array
-    means: Array
-    spreads: Array
-    variances: Array
+    means: Array  # the products of a context with `thetas`
+    reaches: Array  # and with `baselines`
     scores: Array
 
     def __init__(self, blank: Learner, count: int, *, room: int, centred: bool) -> None:
         size, members, lanes = blank.fit.theta.size, blank.exploration.members, simd.padded(room, 2 * LANES)
         tables = {
             **{name: aligned_zeros((lanes, size)) for name in ("thetas", "baselines")},
-            **{name: aligned_zeros((lanes,)) for name in ("means", "spreads", "variances", "scores")},
+            **{name: aligned_zeros((lanes,)) for name in ("means", "reaches", "scores")},
             "tallies": aligned_zeros((6, lanes)),
             "tree": np.zeros((2 << (room - 1).bit_length(), 4)),
             "members": aligned_zeros((members, room, size)),
@@ -235,25 +234,26 @@ class Stack(State):
             self.typical_square += (typical_square - self.typical_square) * (squares / self.squares)
 
     @compiled
-    def assess(self, x: Array, start: int, stop: int, scale: ArmScale) -> None:
-        """The `means`, less the origin and the centre, and `spreads` and `variances`, from an aligned `start` on."""
-        centre, tallies, zero = self.centre(), self.tallies, simd.splat(0.0, LANES)
+    def multiply(self, x: Array, start: int, stop: int) -> None:
+        """Make some arms ready to `assess`. A pass for each table is quicker than one over all."""
         score_rows(self.thetas, start, stop, x, self.means[start:])
+        if self.centre() != 0.0:
+            score_rows(self.baselines, start, stop, x, self.reaches[start:])
+
+    @inlined
+    def assess(self, first: int, centre: float, scale: ArmScale) -> Any:
+        """A group's means, less the origin and the centre, and its spreads and variances."""
+        tallies, means = self.tallies, simd.load(simd.splat(0.0, LANES), self.means, first)
         if centre != 0.0:
-            score_rows(self.baselines, start, stop, x, self.spreads[start:])
-        for arm in range(start, stop, LANES):
-            means = simd.load(zero, self.means, arm)
-            if centre != 0.0:
-                means = simd.multiply_add(-centre, simd.load(zero, self.spreads, arm), means)
-                simd.store(self.means, arm, means)
-            log_masses = simd.load(zero, tallies, (_LOG_MASS, arm))
-            simd.store(self.spreads, arm, scale.spreads(log_masses, simd.load(zero, tallies, (_INFORMATION, arm))))
-            if not scale.needs_variances():
-                continue
-            products = simd.multiply(-2.0, simd.load(zero, tallies, (_PRODUCTS, arm)))
-            squares = simd.multiply_add(centre, simd.load(zero, tallies, (_BASELINE_SQUARES, arm)), products)
-            squares = simd.maximum(simd.multiply_add(centre, squares, simd.load(zero, tallies, (_OBJECTIVE, arm))), 0.0)
-            simd.store(self.variances, arm, scale.variances(means, squares, simd.load(zero, tallies, (_MASS, arm))))
+            means = simd.multiply_add(-centre, simd.load(means, self.reaches, first), means)
+        log_masses = simd.load(means, tallies, (_LOG_MASS, first))
+        spreads = scale.spreads(log_masses, simd.load(means, tallies, (_INFORMATION, first)))
+        if not scale.needs_variances():
+            return means, spreads, spreads
+        products = simd.multiply(-2.0, simd.load(means, tallies, (_PRODUCTS, first)))
+        squares = simd.multiply_add(centre, simd.load(means, tallies, (_BASELINE_SQUARES, first)), products)
+        squares = simd.maximum(simd.multiply_add(centre, squares, simd.load(means, tallies, (_OBJECTIVE, first))), 0.0)
+        return means, spreads, scale.variances(means, squares, simd.load(means, tallies, (_MASS, first)))
 
     @compiled
     def refresh_member(self, number: int) -> None:

@@ -3,31 +3,20 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fastens._runtime import Array, memory
-from fastens.policies._arm_player import ArmPlayer
-from fastens.policies._model import ModelExploration
+from fastens._runtime import Array, has_users_code
 
 Value = TypeVar("Value")
 
 
-def may_raise(player: Any) -> bool:
-    kind = type((player.stack.blank if isinstance(player, ArmPlayer) else player.learner).exploration)
-    return kind is ModelExploration or not kind.__module__.startswith("fastens.")
-
-
-def undone_on_error(player: Any, arms: list[int] | Array, learn: Callable[[], Value]) -> Value:
-    """`learn` teaches the player a row for each of `arms`."""
-    parts: list[tuple[Array, Any]] = [(memory(player), ...)]
-    if is_per_arm := isinstance(player, ArmPlayer):
-        stack, tuner = player.stack, player.tuner
-        moves_all = tuner.is_automatic and stack.steps + len(arms) >= tuner.due
-        parts += [(memory(stack), ...), (memory(stack.learners), ... if moves_all else list(set(arms)))]
-    kept = [words[part].copy() for words, part in parts]
+def undone_on_error(player: Any, arms: list[int] | Array, learn: Callable[..., Value], *arguments: Any) -> Value:
+    """`learn(*arguments)` teaches the player a row for each of `arms`."""
+    if not has_users_code(player):
+        return learn(*arguments)
+    kept = [(words, part, words[part].copy()) for words, part in player.memory_changed_by(arms)]
     try:
-        return learn()
+        return learn(*arguments)
     except Exception:
-        for (words, part), values in zip(parts, kept, strict=True):
+        for words, part, values in kept:
             words[part] = values
-        if is_per_arm:
-            player.resume()
+        player.resume()
         raise

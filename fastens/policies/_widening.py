@@ -7,7 +7,6 @@ import numpy as np
 from fastens._runtime import Array, restore, saved_arrays
 from fastens.policies._base import BasePolicy
 from fastens.policies._learner import Learner
-from fastens.policies._merging import learners_of
 
 # How many of the last axes of a saved field run over the features.
 _FEATURE_AXES = {"matrix": 2} | dict.fromkeys(("theta", "rotated", "pivots", "shares", "rows", "vectors"), 1)
@@ -18,7 +17,8 @@ def carry_over(old: BasePolicy, new: BasePolicy, places: Array) -> None:
     with old._lock, new._lock:
         source, target = old._playing(), new._playing()
         source.settle()
-        for before, after in zip(learners_of(source), learners_of(target), strict=True):
+        arms = range(len(old._arm_labels() or [0]))
+        for before, after in ((source.learners(arm), target.learners(arm)) for arm in arms):
             regularization, solver = before.fit.prior.regularization, before.fit.solver
             after.move_regularization(regularization, target.tuner.evidence.matrix)
             if solver.factored and not after.fit.solver.factored:
@@ -32,7 +32,7 @@ def carry_over(old: BasePolicy, new: BasePolicy, places: Array) -> None:
             fresh[index] = values
             arrays[name] = fresh
         restore(target, arrays)
-        for learner in learners_of(target):
+        for learner in map(target.learners, arms):
             solver = learner.fit.solver
             solver.trace += (new.dim - old.dim) * learner.fit.prior.regularization
             solver.measure()

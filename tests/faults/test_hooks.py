@@ -59,6 +59,15 @@ def test_scores_that_are_not_numbers_give_no_index():
             policy.select(actions)
 
 
+def test_scores_that_are_not_numbers_give_no_arm():
+    policy = fe.PerArm(TouchyPolicy(3, regularization=0.7, seed=0), 4, center=False)
+    policy.select(ROWS[0])
+    FUSE[0] = -1
+    for choose in (policy.select, policy.state.select, lambda x: policy.select(x, exclude=[1]), policy.select):
+        with pytest.raises(ValueError, match="score that is a number"):
+            choose(ROWS[0])
+
+
 def test_an_arm_whose_hook_raises_is_not_added():
     policy = fe.PerArm(TouchyPolicy(3, regularization=0.7, seed=0), 2, center=False)
     fingerprint(policy)

@@ -306,5 +306,5 @@ def test_unpickled_arrays_take_the_quick_path_and_give_the_same_run(rng, monkeyp
     policy, twin = fe.EnsembleSampling(3, seed=0), fe.EnsembleSampling(3, seed=0)
     expected = play(policy, features, 40)
     for general_path in ("_rank", "_update_rows"):
-        monkeypatch.delattr(fe.extend.Policy, general_path)
+        monkeypatch.setattr(fe.extend.Policy, general_path, None)
     assert_array_equal(play(twin, pickle.loads(pickle.dumps(features)), 40), expected)
