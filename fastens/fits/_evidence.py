@@ -87,7 +87,7 @@ class Evidence(State):
     @compiled
     def _reflect(self, vector: Array, length: int) -> float:
         """Householder's reflection of the leading block that sends `vector` along its last axis. Returns ‖vector‖²."""
-        size = (length + 3) & -4
+        size = simd.whole_fours(length)
         matrix, mirror, image = self.matrix, self.pair[0, :size], self.pair[1, :size]
         copy(mirror, vector)
         for j in range(length, size):

@@ -10,8 +10,8 @@ from fastens.fits._links import IDENTITY, LINKS, REWARD_RANGES, Link, implicit_s
 from fastens.fits._prior import Prior
 from fastens.fits._solver import Solver
 from fastens.kernels import random
-from fastens.kernels.factors import divide_by_roots
-from fastens.kernels.products import combine, copy, dot, rescale
+from fastens.kernels.factors import divide_by_roots, follow_turns
+from fastens.kernels.products import combine, copy, divide, dot, rescale
 from fastens.kernels.simd import padded
 
 _LEAST_VARIANCE = 1e-290  # of a row that can move the fit
@@ -71,6 +71,15 @@ class Tally(State):
         return self.squares + self.prior_squares
 
     @inlined
+    def count(self, weight: float, variance: float, target: float, error: float) -> None:
+        """A row of data."""
+        if weight > 0.0:
+            self.potential += variance
+            self.mass += 1.0
+            self.energy += target * target
+            self.squares += error * error
+
+    @inlined
     def discount(self, factor: float) -> None:
         self.mass *= factor
         self.energy *= factor
@@ -94,7 +103,9 @@ class Fit(State):
     steps: int
     theta: Array
     rotated: Array  # Uθ̂, once V is factored
-    lags: int  # whether `theta` is yet to be solved from `rotated`; never so outside compiled code
+    lags: int  # whether a row waits, in the solver's `work`; never so outside compiled code
+    waiting_target: float
+    waiting_weight: float
     link: int
     least_reward: float
     greatest_reward: float
@@ -107,7 +118,7 @@ class Fit(State):
         least, greatest = REWARD_RANGES[LINKS.index(link)]
         super().__init__(
             **{"dim": prior.dim, "steps": 0, "lags": 0, "link": LINKS.index(link), "forgetting": forgetting},
-            **{"least_reward": least, "greatest_reward": greatest},
+            **{"least_reward": least, "greatest_reward": greatest, "waiting_target": 0.0, "waiting_weight": 0.0},
             theta=prior.mean,
             rotated=solver.matrix @ prior.mean * solver.factored,
             tally=Tally(),
@@ -132,7 +143,9 @@ class Fit(State):
     def solve(self, vector: Array, out: Array) -> None:
         """out = V⁻¹ vector, where `out` is another array."""
         if self.lags:
-            self.solver.solve_halfway(vector, out)
+            copy(out, vector)
+            self._add_waiting(out)
+            divide(out, self.solver.pivots)
             self.substitute_with(out)
         else:
             self.solver.solve(vector, out)
@@ -146,6 +159,7 @@ class Fit(State):
     @inlined
     def colour(self, white: Array) -> None:
         if self.lags:
+            self._add_waiting(self.theta[:0])
             divide_by_roots(white, self.solver.pivots)
             self.substitute_with(white)
         else:
@@ -153,16 +167,34 @@ class Fit(State):
 
     @inlined
     def catch_up(self) -> None:
-        """Make `theta` current."""
+        """Take the row that waits."""
         if self.lags:
+            self._add_waiting(self.theta[:0])
             self.substitute_with(self.theta)
+
+    @inlined
+    def put_off(self, seen: Observation) -> None:
+        """Have a row of data wait for the next pass over the factors, which can then serve a draw too."""
+        if self.lags:
+            self._add_waiting(self.theta[:0])
+        copy(self.solver.work, seen.row)
+        self.lags, self.waiting_target, self.waiting_weight = 1, seen.target, seen.weight
+
+    @outlined
+    def _add_waiting(self, vector: Array) -> None:
+        """On the way, multiply `vector`, unless empty, by the new U⁻ᵀ. `theta` is left for `substitute_with`."""
+        solver = self.solver
+        squares = dot(solver.work, solver.work)
+        solver.record(solver.add_work(1.0, vector), squares, 1.0)
+        error = solver.shrink * follow_turns(solver.turns, self.rotated, self.waiting_target)
+        self.tally.count(self.waiting_weight, solver.variance, self.waiting_target, error)
+        self.lags = 0
 
     @inlined
     def substitute_with(self, vector: Array) -> None:
         """Solve for θ̂ in the pass that multiplies a vector by U⁻¹, which spares it a pass of its own."""
         copy(self.theta, self.rotated)
         self.solver.substitute(vector, self.theta)
-        self.lags = 0
 
     @inlined
     def weigh(self, seen: Observation, x: Array, reward: float, weight: float) -> None:
@@ -200,18 +232,14 @@ class Fit(State):
 
     @inlined
     def follow(self, seen: Observation, sign: float) -> float:
-        """Bring the tally, and θ̂ but for a `catch_up`, up to date with V. Returns `Solver.follow`'s error."""
-        tally, error = self.tally, 0.0
+        """Bring the tally and θ̂ up to date with V, but for `substitute_with`. Returns `Solver.follow`'s error."""
+        target = error = 0.0
         if self.link == IDENTITY:
-            error = self.solver.follow(self.theta, self.rotated, seen.row, seen.target)
-            self.lags = self.solver.factored
+            target, error = seen.target, self.solver.follow(self.theta, self.rotated, seen.row, seen.target)
         if seen.is_prior:
-            tally.prior_squares += sign * error * error
-        elif seen.weight > 0.0:
-            tally.potential += self.solver.variance
-            tally.mass += 1.0
-            tally.energy += seen.target * seen.target if self.link == IDENTITY else 0.0
-            tally.squares += error * error
+            self.tally.prior_squares += sign * error * error
+        else:
+            self.tally.count(seen.weight, self.solver.variance, target, error)
         return error
 
     @compiled

@@ -128,7 +128,7 @@ class Solver(State):
         """V += sign · row rowᵀ, where `squares` is the row's squared norm. Each solution must then `follow`."""
         if self.factored:
             copy(self.work, row)
-            variance = self._add_to_factors(sign)
+            variance = self.add_work(sign, self.work[:0])
         else:
             self.pending.make_room(self.matrix)
             self.pending.multiply(self.matrix, row, self.gain)
@@ -139,8 +139,9 @@ class Solver(State):
         self.record(variance, squares, sign)
 
     @outlined
-    def _add_to_factors(self, sign: float) -> float:
-        return update_factors(self.matrix, self.pivots, self.work, sign, self.turns)
+    def add_work(self, sign: float, vector: Array) -> float:
+        """Add the row in `work` to the factors, and multiply `vector`, unless empty, by the new U⁻ᵀ on the way."""
+        return update_factors(self.matrix, self.pivots, self.work, sign, self.turns, vector)
 
     @inlined
     def record(self, variance: float, squares: float, sign: float) -> None:

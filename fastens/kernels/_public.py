@@ -54,7 +54,7 @@ def cholesky_update(unit: Array, pivots: Array, x: Array, work: Array) -> float:
         work[i] = x[i]
     variance, whole = 0.0, dim & -4
     for row in range(0, whole, 4):
-        turns, variance = turn_four(unit, pivots, work, row, 1.0, variance)
+        turns, variance = turn_four(unit, pivots, work, row, 1.0, variance, work[:0])
         for column in range(whole, dim):
             turn_columns(unit, row, work, column, turns, simd.splat(0.0, 1))
     for row in range(whole, dim):  # the same rotations, one at a time

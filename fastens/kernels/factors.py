@@ -29,19 +29,25 @@ def _turn_block(old: Any, x: Any, turns: Any) -> Any:
 
 
 @inlined
-def turn_columns(unit: Array, row: int, x: Array, column: int, turns: Any, like: Any) -> None:
+def turn_columns(unit: Array, row: int, x: Array, column: int, turns: Any, like: Any) -> Any:
+    """Returns the new block of U."""
     block, rest = _turn_block(load_four(unit, row, column, like), simd.load(like, x, column), turns)
     simd.store(x, column, rest)
     store_four(unit, row, column, block)
+    return block
 
 
 @inlined
-def turn_four(unit: Array, pivots: Array, x: Array, row: int, sign: float, variance: float) -> Any:
-    """Gentleman's Givens rotations of four rows, over whole fours of columns. Returns them, and `variance` grown."""
+def _is_zero(x: Array, row: int) -> bool:
+    """Four entries. Sparse rows are common, and need no rotations there."""
+    return simd.lanes_at_least(simd.multiply(simd.absolute(simd.load(simd.splat(0.0, 4), x, row)), -1.0), 0.0) == 15
+
+
+@inlined
+def _turn_diagonal(unit: Array, pivots: Array, x: Array, row: int, sign: float, variance: float) -> Any:
+    """Gentleman's Givens rotations of four rows, in their first four columns. Returns them, and `variance` grown."""
     zero = simd.splat(0.0, 4)
     old, first, weights = load_four(unit, row, row, zero), simd.load(zero, x, row), simd.load(zero, pivots, row)
-    if simd.lanes_at_least(simd.multiply(simd.absolute(first), -1.0), 0.0) == 15:  # sparse rows are common
-        return (zero, simd.splat(1.0, 4), zero), variance
     second = simd.multiply_add(-simd.lane(first, 0), old[0], first)
     third = simd.multiply_add(-simd.lane(second, 1), old[1], second)
     fourth = simd.multiply_add(-simd.lane(third, 2), old[2], third)
@@ -52,8 +58,6 @@ def turn_four(unit: Array, pivots: Array, x: Array, row: int, sign: float, varia
     after = simd.add(before, terms)
     simd.store(pivots, row, simd.multiply_add(heads, simd.divide(heads, before), weights))
     turns = heads, simd.divide(before, after), simd.divide(ratios, after)
-    for column in range(row + 4, len(unit) & -4, 4):
-        turn_columns(unit, row, x, column, turns, zero)
     (a, b, c, _), _ = _turn_block(old, first, turns)
     a, b, c = simd.with_lane(a, 0, 1.0), simd.with_lane(b, 1, 1.0), simd.with_lane(c, 2, 1.0)
     store_four(unit, row, row, (a, b, c, old[3]))
@@ -61,14 +65,67 @@ def turn_four(unit: Array, pivots: Array, x: Array, row: int, sign: float, varia
 
 
 @inlined
-def update_factors(unit: Array, pivots: Array, x: Array, sign: float, turns: Array) -> float:
+def _solve_diagonal(unit: Array, i: int, x: Array) -> tuple[float, float, float, float]:
+    """Four entries of U⁻ᵀx, once those before them have been eliminated."""
+    a = simd.item(x, i)
+    b = simd.item(x, i + 1) - a * simd.item(unit, (i, i + 1))
+    c = simd.item(x, i + 2) - a * simd.item(unit, (i, i + 2)) - b * simd.item(unit, (i + 1, i + 2))
+    d = simd.item(x, i + 3) - a * simd.item(unit, (i, i + 3)) - b * simd.item(unit, (i + 1, i + 3))
+    d -= c * simd.item(unit, (i + 2, i + 3))
+    simd.store(x, i, simd.pack(a, b, c, d))
+    return a, b, c, d
+
+
+@inlined
+def _eliminate(block: Any, solved: Any, x: Array, column: int) -> None:
+    part = simd.multiply_add(-solved[0], block[0], simd.load(block[0], x, column))
+    part = simd.multiply_add(-solved[2], block[2], simd.multiply_add(-solved[1], block[1], part))
+    simd.store(x, column, simd.multiply_add(-solved[3], block[3], part))
+
+
+@inlined
+def _solve_four(unit: Array, row: int, x: Array) -> None:
+    solved = _solve_diagonal(unit, row, x)
+    for column in range(row + 4, len(unit), 4):
+        _eliminate(load_four(unit, row, column, simd.splat(0.0, 4)), solved, x, column)
+
+
+@inlined
+def solve_lower(unit: Array, x: Array) -> None:
+    """x = U⁻ᵀx, for padded sizes."""
+    for row in range(0, len(unit), 4):
+        _solve_four(unit, row, x)
+
+
+@inlined
+def turn_four(unit: Array, pivots: Array, x: Array, row: int, sign: float, variance: float, y: Array) -> Any:
+    """Four rows of `update_factors`, over whole fours of columns. Returns their rotations, and `variance` grown."""
+    zero = simd.splat(0.0, 4)
+    if _is_zero(x, row):
+        if y.size:
+            _solve_four(unit, row, y)
+        return (zero, simd.splat(1.0, 4), zero), variance
+    turns, variance = _turn_diagonal(unit, pivots, x, row, sign, variance)
+    if y.size:
+        solved = _solve_diagonal(unit, row, y)
+        for column in range(row + 4, len(unit), 4):
+            _eliminate(turn_columns(unit, row, x, column, turns, zero), solved, y, column)
+    else:
+        for column in range(row + 4, len(unit) & -4, 4):
+            turn_columns(unit, row, x, column, turns, zero)
+    return turns, variance
+
+
+@inlined
+def update_factors(unit: Array, pivots: Array, x: Array, sign: float, turns: Array, y: Array) -> float:
     """V += sign · xxᵀ for padded sizes, which uses up `x`. Returns xᵀV⁻¹x before the update.
 
-    The three rows of `turns` record the rotations for `follow_turns`.
+    The three rows of `turns` record the rotations for `follow_turns`. Unless `y` is empty, the same pass does
+    `solve_lower` to it with the new U, bit for bit.
     """
     variance = 0.0
     for row in range(0, len(unit), 4):
-        (heads, keeps, takes), variance = turn_four(unit, pivots, x, row, sign, variance)
+        (heads, keeps, takes), variance = turn_four(unit, pivots, x, row, sign, variance, y)
         simd.store(turns, (_HEADS, row), heads)
         simd.store(turns, (_KEEPS, row), keeps)
         simd.store(turns, (_TAKES, row), takes)
@@ -94,23 +151,6 @@ def divide_by_roots(vector: Array, pivots: Array) -> None:
     zero = simd.splat(0.0, 4)
     for j in range(0, vector.size, 4):
         simd.store(vector, j, simd.divide(simd.load(zero, vector, j), simd.sqrt(simd.load(zero, pivots, j))))
-
-
-@inlined
-def solve_lower(unit: Array, x: Array) -> None:
-    """x = U⁻ᵀx, for padded sizes."""
-    zero = simd.splat(0.0, 4)
-    for i in range(0, len(unit), 4):
-        a = x[i]
-        b = x[i + 1] - a * unit[i, i + 1]
-        c = x[i + 2] - a * unit[i, i + 2] - b * unit[i + 1, i + 2]
-        d = x[i + 3] - a * unit[i, i + 3] - b * unit[i + 1, i + 3] - c * unit[i + 2, i + 3]
-        simd.store(x, i, simd.pack(a, b, c, d))
-        for j in range(i + 4, len(unit), 4):
-            part = simd.multiply_add(-a, simd.load(zero, unit, (i, j)), simd.load(zero, x, j))
-            part = simd.multiply_add(-b, simd.load(zero, unit, (i + 1, j)), part)
-            part = simd.multiply_add(-c, simd.load(zero, unit, (i + 2, j)), part)
-            simd.store(x, j, simd.multiply_add(-d, simd.load(zero, unit, (i + 3, j)), part))
 
 
 @inlined
@@ -148,14 +188,14 @@ def factor_inverse(matrix: Array, pivots: Array, work: Array) -> None:
         for j in range(dim):
             work[j] = matrix[k, j] * pivots[k] if j < k else 0.0
         for i in range(k):
-            combine(matrix[i, : (i + 4) & -4], -matrix[k, i], work, matrix[i])
+            combine(matrix[i, : simd.whole_fours(i + 1)], -matrix[k, i], work, matrix[i])
         copy(matrix[k], work)
     # Rows of Uᵀ = W⁻ᵀ, each from those above it.
     for k in range(dim):
         copy(work, matrix[k])
         clear(matrix[k])
         for i in range(k):
-            combine(matrix[k, : (i + 4) & -4], -work[i], matrix[i], matrix[k])
+            combine(matrix[k, : simd.whole_fours(i + 1)], -work[i], matrix[i], matrix[k])
         matrix[k, k] = 1.0
     for k in range(dim):
         for i in range(k):

@@ -134,17 +134,24 @@ def normal(stream: Array) -> float:
 
 
 @inlined
+def _next_normal(stream: Array, state: Any) -> Any:
+    """`normal` for a stream whose state is held in registers. Returns the next state too."""
+    word, state = _step(state)
+    x, layer = _ziggurat_point(word)
+    if abs(x) < _EDGES[layer + 1]:
+        return x, state
+    _write(stream, state)
+    return _normal_at_edge(stream, x, layer), _read(stream)
+
+
+@inlined
 def draw_normals(stream: Array, out: Array, count: int) -> None:
     """`count` normals, and zeros up to a multiple of four. They are stored as vectors, which a load can reuse."""
     state, a, b, c, x = _read(stream), 0.0, 0.0, 0.0, 0.0
-    for i in range((count + 3) & -4):
+    for i in range(simd.whole_fours(count)):
         a, b, c, x = b, c, x, 0.0
         if i < count:
-            word, state = _step(state)
-            x, layer = _ziggurat_point(word)
-            if abs(x) >= _EDGES[layer + 1]:
-                _write(stream, state)
-                x, state = _normal_at_edge(stream, x, layer), _read(stream)
+            x, state = _next_normal(stream, state)
         if i & 3 == 3:
             simd.store(out, i - 3, simd.pack(a, b, c, x))
     _write(stream, state)
@@ -153,11 +160,12 @@ def draw_normals(stream: Array, out: Array, count: int) -> None:
 @outlined
 def fill_normal(stream: Array, out: Array, sd: float) -> float:
     """Returns the sum of squares."""
-    squares = 0.0
+    squares, state = 0.0, _read(stream)
     for i in range(out.size):
-        value = sd * normal(stream)
-        out[i] = value
+        x, state = _next_normal(stream, state)
+        out[uint64(i)] = value = sd * x
         squares += value * value
+    _write(stream, state)
     return squares
 
 

@@ -11,6 +11,7 @@ from fastens.kernels.products import add_four, add_multiples, dot, load_four, mu
 
 _DIAGONAL_BLOCK = 8
 _NARROW = 16
+_WIDEST_IN_STRIPS = 128  # a longer walk down the columns defeats the processor's fetching ahead
 _FIRST_ROWS = np.arange(16)  # as many as `apply_updates` takes
 
 
@@ -38,7 +39,7 @@ def multiply_symmetric(matrix: Array, vector: Array, out: Array) -> None:
     if size <= _NARROW:
         for column in range(0, size, 4):
             simd.store(out, column, _sum_of_rows(matrix, 0, size, column, vector))
-    elif size % 32 == 0:
+    elif size % 32 == 0 and size <= _WIDEST_IN_STRIPS:
         for column in range(0, size, 32):
             total = simd.splat(0.0, 32)
             for row in range(size):

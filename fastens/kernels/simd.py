@@ -125,6 +125,12 @@ def splat(_: Any, value: Any, count: Any) -> Any:
 
 
 @intrinsic
+def whole_fours(_: Any, length: Any) -> Any:
+    """`padded` for compiled code."""
+    return types.int64(types.int64), lambda c, b, s, args: b.and_(b.add(args[0], _I64(LANES - 1)), _I64(-LANES))
+
+
+@intrinsic
 def has_wide_registers(_: Any) -> Any:
     """Whether the target has AVX-512's 32 registers of eight float64; a constant."""
     return types.boolean(), lambda c, b, s, args: c.get_constant(types.boolean, target_has("avx512f", c))

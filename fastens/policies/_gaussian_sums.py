@@ -128,7 +128,7 @@ class GaussianSums(Buffered):
             count = self._list_rows(count, base + last, base + stop)
             start, stop, base = first // 2, last // 2, base + (self.capacity >> level)
         count = self._list_rows(count, base + start, base + stop)
-        random.draw_normals(self.stream, self.normals, count)
+        random.fill_normal(self.stream, self.normals[:count], 1.0)
         add_multiples(self.vectors[member], self.normals, self.rows, self.cover[:count])
         self.seen[member] = self.filled
 

@@ -26,7 +26,7 @@ class Learner(State):
     error: float  # of the last row
     baseline_error: float
     takes_blocks: int
-    may_lag: int  # whether `learn` may leave θ̂ to be solved together with the next draw
+    may_lag: int  # whether `learn` may put a row off until the next draw
 
     def __init__(self, fit: Fit, exploration: Exploration, *, per_arm: bool) -> None:
         is_plain = fit.link == IDENTITY and fit.forgetting == 1 and exploration._follows_blocks and not per_arm
@@ -62,31 +62,35 @@ class Learner(State):
 
     @inlined
     def learn(self, x: Array, reward: float, weight: float) -> None:
-        """The fit must `catch_up` before θ̂ is next read."""
+        """The fit must `catch_up` before anything but a draw reads it."""
         fit = self.fit
         if fit.prior.restored:
             self._forget()
         fit.weigh(self.seen, x, reward, weight)
         fit.steps += 1
-        self._add(1.0, self.may_lag == 1)
+        if self.may_lag and fit.solver.factored:
+            fit.put_off(self.seen)
+        else:
+            self._add(1.0)
         self._observe()
 
     @compiled
-    def _add(self, sign: float, may_lag: bool = False) -> None:
+    def _add(self, sign: float) -> None:
         solver, row = self.fit.solver, self.seen.row
         squares = dot(row, row)
         if sign > 0.0 and solver.must_factor(squares, self.fit.tally.mass, 1.0):
             self.factor()
         solver.add(row, squares, sign)
         self._follow(sign)
-        if not may_lag:
-            self.fit.catch_up()
 
     @inlined
     def _follow(self, sign: float) -> None:
-        self.error = self.fit.follow(self.seen, sign)
+        fit = self.fit
+        self.error = fit.follow(self.seen, sign)
         if self.baseline.dim:
-            self.baseline_error = self.baseline.follow(self.fit, self.seen, self.error, sign)
+            self.baseline_error = self.baseline.follow(fit, self.seen, self.error, sign)
+        elif fit.solver.factored and fit.link == IDENTITY:
+            fit.substitute_with(fit.theta)
 
     @compiled
     def _observe(self) -> None:

@@ -108,12 +108,13 @@ class Player(State):
 
     @inlined
     def catch_up(self) -> None:
-        """After `learn` or `learn_weighted`, and before anything but `ask` reads θ̂. Only a lone learner lags."""
+        """After `learn` or `learn_weighted`, and before anything but `ask` reads the fit. Only a lone learner lags."""
         self.at(0).fit.catch_up()
 
     @compiled
     def learn_weighted(self, x: Array, arm: int, reward: float, weight: float) -> None:
         if self.tuner.due == 0:
+            self.catch_up()
             self.tuner.begin(self, weight * dot(x, x))
         self._learn(x, arm, reward, weight)
         self.version += 1

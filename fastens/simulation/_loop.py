@@ -57,7 +57,7 @@ def play(
 ) -> bool:
     """Take runs through checkpoints `start` to `stop`. False if it ended early.
 
-    Each lane has an player, a world and feedback, which lie at its offsets in bytes from the given ones. The lanes
+    Each lane has a player, a world and feedback, which lie at its offsets in bytes from the given ones. The lanes
     play a run each in lockstep, and then restart from `template` and `blank` for the next runs.
     """
     lanes, steps = world_offsets.size, ledger.steps

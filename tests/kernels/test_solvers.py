@@ -59,7 +59,7 @@ def test_the_factors_and_the_fit_take_a_row_or_give_it_up(rng, V, size, sign, ze
     before, after = (V, V + np.outer(x, x))[:: int(sign)]
     (unit, pivots), turns = factors_of(before), np.full((3, size), np.nan)
     rotated = unit @ theta
-    variance = factors.update_factors(unit, pivots, x.copy(), sign, turns)
+    variance = factors.update_factors(unit, pivots, x.copy(), sign, turns, np.zeros(0))
     residual = factors.follow_turns(turns, rotated, 2.5)
     assert variance == pytest.approx(x @ np.linalg.solve(before, x), rel=1e-10)
     assert residual == pytest.approx(2.5 - x @ theta, rel=1e-10)
@@ -68,11 +68,24 @@ def test_the_factors_and_the_fit_take_a_row_or_give_it_up(rng, V, size, sign, ze
     assert_allclose(np.linalg.solve(unit, rotated), np.linalg.solve(after, before @ theta + sign * 2.5 * x), atol=1e-10)
 
 
+@pytest.mark.parametrize("zeros", [slice(0), slice(4), slice(4, 8)])
+def test_one_pass_adds_a_row_and_solves_with_the_bits_of_two(rng, V, size, zeros):
+    x, given = rng.standard_normal((2, size))
+    x[zeros] = 0
+    apart, together = ([*factors_of(V), x.copy(), 1.0, np.zeros((3, size)), given.copy()] for _ in range(2))
+    variance = factors.update_factors(*apart[:-1], np.zeros(0))
+    factors.solve_lower(apart[0], apart[-1])
+    assert factors.update_factors(*together) == variance
+    for ours, theirs in zip(together, apart, strict=True):
+        assert_array_equal(ours, theirs)
+    assert_allclose(together[-1] @ factors_of(V + np.outer(x, x))[0], given, atol=1e-10)
+
+
 def test_the_factors_stay_accurate_where_rows_dwarf_the_prior(rng, size):
     X = rng.standard_normal((3 * size, size)) * np.logspace(-3, 6, size) + 1e4
     unit, pivots, turns, rotated = np.eye(size), np.full(size, 1e-12), np.zeros((3, size)), np.zeros(size)
     for x, reward in zip(X, y := rng.standard_normal(len(X)), strict=True):
-        factors.update_factors(unit, pivots, x.copy(), 1.0, turns)
+        factors.update_factors(unit, pivots, x.copy(), 1.0, turns, np.zeros(0))
         factors.follow_turns(turns, rotated, reward)
     factors.solve_upper(unit, rotated, rotated)
     assert_allclose(X @ rotated, RidgeFit(X, y, 1e-12).predict(X), atol=1e-7)
