@@ -10,7 +10,6 @@ from fastens.kernels import simd
 from fastens.kernels.products import add_four, add_multiples, dot, load_four, multiply, rescale, score_rows, store_four
 
 _DIAGONAL_BLOCK = 8
-_NARROW = 16
 _WIDEST_IN_STRIPS = 128  # a longer walk down the columns defeats the processor's fetching ahead
 _FIRST_ROWS = np.arange(16)  # as many as `apply_updates` takes
 
@@ -22,9 +21,9 @@ def _four_items(vector: Array, start: int) -> tuple[float, float, float, float]:
 
 
 @inlined
-def _sum_of_rows(matrix: Array, start: int, stop: int, column: int, vector: Array) -> Any:
-    """vector[start:stop] @ matrix[start:stop, column : column + 4]."""
-    a = b = c = d = simd.splat(0.0, 4)
+def _sum_of_rows(matrix: Array, start: int, stop: int, column: int, vector: Array, zero: Any) -> Any:
+    """vector[start:stop] @ matrix[start:stop], for as many columns from `column` on as `zero` has lanes."""
+    a = b = c = d = zero
     for row in range(start, stop, 4):
         block, factors = load_four(matrix, row, column, a), _four_items(vector, row)
         a, b = simd.multiply_add(factors[0], block[0], a), simd.multiply_add(factors[1], block[1], b)
@@ -36,17 +35,13 @@ def _sum_of_rows(matrix: Array, start: int, stop: int, column: int, vector: Arra
 def multiply_symmetric(matrix: Array, vector: Array, out: Array) -> None:
     """`multiply` for a symmetric matrix, as a sum of its rows where that is quicker than taking totals."""
     size = len(matrix)
-    if size <= _NARROW:
-        for column in range(0, size, 4):
-            simd.store(out, column, _sum_of_rows(matrix, 0, size, column, vector))
-    elif size % 32 == 0 and size <= _WIDEST_IN_STRIPS:
-        for column in range(0, size, 32):
-            total = simd.splat(0.0, 32)
-            for row in range(size):
-                total = simd.multiply_add(simd.item(vector, row), simd.load(total, matrix, (row, column)), total)
-            simd.store(out, column, total)
-    else:
+    if size > _WIDEST_IN_STRIPS:
         multiply(matrix, vector, out)
+        return
+    for column in range(0, size & -8, 8):
+        simd.store(out, column, _sum_of_rows(matrix, 0, size, column, vector, simd.splat(0.0, 8)))
+    if size & 4:
+        simd.store(out, size - 4, _sum_of_rows(matrix, 0, size, size - 4, vector, simd.splat(0.0, 4)))
 
 
 @inlined
@@ -73,7 +68,9 @@ def _both_ways(matrix: Array, row: int, column: int, factors: Any, part: Any, do
 
 @inlined
 def _finish_four(matrix: Array, row: int, vector: Array, out: Array, dots: Any) -> None:
-    block = _sum_of_rows(matrix, row & -_DIAGONAL_BLOCK, lower_length(row, len(matrix)), row, vector)
+    block = _sum_of_rows(
+        matrix, row & -_DIAGONAL_BLOCK, lower_length(row, len(matrix)), row, vector, simd.splat(0.0, 4)
+    )
     simd.store(out, row, simd.add(block, simd.totals(*dots)))
 
 
