@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastens._runtime import csv_text, require_extra, write_atomically
-from fastens.experiments.problems import SAVED, load_policy, policy_of
+from fastens.experiments.kinds import SAVED, load_policy, policy_of
 from fastens.fits import LINKS
 from fastens.policies import POLICIES
 
@@ -160,8 +160,8 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Sequence[str | None
 
 
 def save_csv(path: str, frame: Any) -> None:
-    text = frame.select_dtypes(exclude=["number", "bool"]).columns
-    frame = frame.assign(**{name: frame[name].map(lambda cell: csv_text(str(cell))) for name in text})
+    text = frame.select_dtypes(exclude=["number", "bool"])
+    frame = frame.assign(**text.map(lambda cell: csv_text(str(cell)), na_action="ignore"))
     with write_atomically(path) as file:
         frame.rename(columns=csv_text).to_csv(file, index=False)
 

@@ -15,7 +15,8 @@ from fastens.cli import common
 from fastens.cli.imports import add_import_flag, own_kinds
 from fastens.cli.reading import add_reading_flags, reading_options
 from fastens.experiments import estimate_value, replay
-from fastens.experiments.problems import FILE_DEFAULTS, coding_of
+from fastens.experiments.kinds import coding_of
+from fastens.experiments.problems import FILE_DEFAULTS
 from fastens.policies import PerArm
 from fastens.simulation import format_table
 

@@ -14,7 +14,8 @@ from fastens.cli.plotting import add_plot_flags, plot_options, save_plot
 from fastens.cli.reading import add_reading_flags, reading_options
 from fastens.environments import NOISE_LAWS, DatasetBandit, instance_count
 from fastens.experiments import compare
-from fastens.experiments.problems import Problem, Problems, coding_of
+from fastens.experiments.kinds import coding_of
+from fastens.experiments.problems import Problem, Problems
 from fastens.simulation import format_table
 
 _HORIZON, _RUNS = 10_000, 20

@@ -1,14 +1,9 @@
-"""Builds problems, and policies for them, from the kinds and options that sweeps and the command line name.
+"""Builds problems from the kinds and options that sweeps and the command line name."""
 
-A kind is the name of a built-in one, or a user's own class, function or object.
-"""
-
-import contextlib
 import dataclasses
 import functools
-import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +13,8 @@ from fastens import data
 from fastens._runtime import Array, check
 from fastens.actions import Ball, FiniteActions
 from fastens.environments import DatasetBandit, Environment, RandomInstances, Source
+from fastens.experiments.kinds import kind_name, require_no_options, with_options
 from fastens.features import Coding
-from fastens.policies import POLICIES, PerArm, Policy, build_policy, restore_policy
-from fastens.storage import read_archive
 
 _READING = (
     *("raw", "kernel", "drop", "keep", "categorical", "missing", "missing_values"),
@@ -37,9 +31,6 @@ KINDS = {
 
 FILE_DEFAULTS: dict[str, Any] = {"regularization": "auto"}
 """Options of policies that play a file, whose rows and rewards may have any scale."""
-
-SAVED = ".fastens"
-"""A kind of policy that ends so is the file of a saved one."""
 
 _DIM, _COUNT, _NOISE = 10, 100, 0.5
 
@@ -108,88 +99,20 @@ def example_of(source: Any) -> Environment:
     return example
 
 
-def load_policy(path: Path) -> Policy | PerArm:
-    with read_archive(path) as (header, arrays):
-        if header["kind"] not in ("policy", "per-arm"):
-            raise ValueError(f"it holds a {header['kind']}, not a policy")
-        return restore_policy(header, arrays)
-
-
-def coding_of(kinds: Iterable[Any]) -> Coding | None:
-    """That under which the built policies among them have learnt, if any has one."""
-    codings = [kind.coding for kind in kinds if isinstance(kind, Policy | PerArm) and kind.coding is not None]
-    if any(coding != codings[0] for coding in codings):
-        raise ValueError("the policies have different codings of a file's columns, so they cannot play it together")
-    return codings[0] if codings else None
-
-
-def policy_of(
-    kind: Any, options: Mapping[str, Any], dim: int, arms: Any = None, defaults: Mapping[str, Any] | None = None
-) -> Any:
-    """A policy for `simulate`, under `PerArm` if there are `arms`. `defaults` stand in for those of its class."""
-    if isinstance(kind, str) or (isinstance(kind, type) and issubclass(kind, Policy)):
-        kind = _new_policy(kind, options, dim, defaults or {})
-    elif isinstance(kind, Policy | PerArm):
-        _require_no_options(kind, options)
-    elif callable(kind):
-        takes, count = inspect.signature(kind).parameters, len(arms) if np.ndim(arms) else arms
-        return _with_options(
-            kind, {name: v for name, v in (("dim", dim), ("arms", count)) if name in takes} | {**options}
-        )
-    else:
-        raise TypeError(f"a policy's kind is a name, a policy, its class or a function of rng, not {kind!r:.60}")
-    return kind if arms is None or isinstance(kind, PerArm) else PerArm(kind, arms)
-
-
-def _new_policy(kind: str | type[Policy], options: Mapping[str, Any], dim: int, defaults: Mapping[str, Any]) -> Policy:
-    cls = POLICIES[check.choice(kind, "policy", POLICIES)] if isinstance(kind, str) else kind
-    taken = dict(defaults)
-    while taken and not is_built_in(cls):  # a user's class need not take every option of ours
-        with contextlib.suppress(TypeError, ValueError):
-            return build_policy(cls, dim, {**taken, **options})
-        del taken[next(iter(taken))]
-    return build_policy(cls, dim, {**taken, **options})
-
-
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "fastens"
-
-
 def _own_problem(kind: Any, options: Mapping[str, Any]) -> Problem:
     if isinstance(kind, Environment):
-        _require_no_options(kind, options)
+        require_no_options(kind, options)
         environment: Source = kind
     elif isinstance(kind, type) and issubclass(kind, Environment):
         environment = kind(**options)
     elif callable(kind):
-        environment = _with_options(kind, options)
+        environment = with_options(kind, options)
     else:
         raise TypeError(
             f"an environment's kind is a name, one of them, its class or a function of rng, not {kind!r:.60}"
         )
     settings = "".join(f", {name}={value}" for name, value in options.items())
     return Problem(environment, example_of(environment), f"Own environment: {kind_name(kind)}{settings}.")
-
-
-def kind_name(kind: Any) -> str:
-    if isinstance(kind, functools.partial):
-        return kind_name(kind.func)
-    if isinstance(kind, type) and issubclass(kind, Policy) and kind.name is not None:
-        return kind.name
-    return kind if isinstance(kind, str) else getattr(kind, "__name__", type(kind).__name__)
-
-
-def _with_options(function: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
-    try:
-        inspect.signature(function).bind(None, **options)
-    except TypeError as error:
-        raise TypeError(f"{kind_name(function)} must take rng and then its options as keywords: {error}") from None
-    return functools.partial(function, **options) if options else function
-
-
-def _require_no_options(built: Any, options: Mapping[str, Any]) -> None:
-    if options:
-        raise ValueError(f"this {kind_name(built)} is built already, so it takes no {min(options)}; name its class")
 
 
 def _built_in(dim: Any = None, count: Any = _COUNT, theta: Any = None, is_ball: bool = False, **truth: Any) -> Problem:

@@ -48,6 +48,13 @@ def test_table_json_csv_and_plot(spec, tmp_path, capsys):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+def test_an_option_that_a_cell_lacks_is_empty_in_the_csv(tmp_path, capsys):
+    tables = '[[policy]]\nkind = "ensemble"\nsolver = "cholesky"\n[[policy]]\nkind = "ensemble"'
+    (spec := tmp_path / "two.toml").write_text(f"horizon = 5\nruns = 1\n{tables}")
+    output(capsys, "sweep", spec, "--csv", tmp_path / "runs.csv")
+    assert pd.read_csv(tmp_path / "runs.csv", keep_default_na=False).solver.tolist() == ["cholesky", ""]
+
+
 @pytest.mark.parametrize(
     ("extra", "flags", "message"),
     [

@@ -1,4 +1,4 @@
-"""What a folder says about its sweep, in each format version. docs/sweeps.md gives the format."""
+"""What a folder says about its sweep, in each format version. docs/formats.md gives the format."""
 
 import hashlib
 import importlib.metadata
@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from fastens._runtime import check
 from fastens._version import __version__
-from fastens.experiments.problems import kind_name
+from fastens.experiments.kinds import kind_name
 from fastens.experiments.sweep._spec import FEEDBACK, Setting, read_spec
 
 VERSION = 2

@@ -15,16 +15,8 @@ from typing import Any, NamedTuple
 
 from fastens._runtime import PathLike, check, fingerprint
 from fastens.environments import instance_count
-from fastens.experiments.problems import (
-    KINDS,
-    SAVED,
-    Problems,
-    coding_of,
-    is_built_in,
-    kind_name,
-    load_policy,
-    policy_of,
-)
+from fastens.experiments.kinds import SAVED, coding_of, is_built_in, kind_name, load_policy, policy_of
+from fastens.experiments.problems import KINDS, Problems
 from fastens.experiments.sweep._manifest import Cell, Manifest, digest, file_source, setting_of
 from fastens.experiments.sweep._spec import Grid, Setting, naming, read_spec, require_known
 from fastens.features import Coding, coding_to_header

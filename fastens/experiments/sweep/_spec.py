@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastens.experiments.problems import kind_name
+from fastens.experiments.kinds import kind_name
 from fastens.policies import encode_option
 
 MOST_CELLS = 100_000
