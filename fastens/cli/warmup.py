@@ -22,7 +22,7 @@ _DIM = 2
 _ROWS = np.eye(_DIM)
 _LOG = np.tile(_ROWS, (2, 1)), [0, 1, 1, 0], [1, 0, 1, 0], [0.5] * 4
 _SCREENED_ROWS = 4096  # enough for a catalogue to be given codes
-_WIDE_DIM, _MANY_ARMS = 100, 50  # enough for a single call to release the GIL
+_WIDE_DIM, _MANY_ARMS = 100, 350  # enough for a single call to release the GIL
 _REPEATS = 1000  # enough for a policy to bind itself to a catalogue
 _TYPE_OPTIONS = ("perturbation", "algorithm")  # the others need no code of their own
 _OTHER_TYPES = ("ensemble:perturbation=gaussian", "ensemble:algorithm=2")

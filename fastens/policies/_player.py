@@ -32,6 +32,7 @@ class Player(State):
         numbers = {"epsilon": epsilon, "alerts": 0, "version": 0, "was_uniform": 0}
         row, stream = np.zeros_like(fit.theta), random.new_stream()
         super().__init__(**numbers, stream=stream, row=row, scale=scale, **fields, tuner=tuner)
+        self.tuner.bind(self)
 
     def make_room(self, actions: Any) -> None:
         """A hook for keeping something about each action of a catalogue."""

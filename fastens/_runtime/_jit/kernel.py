@@ -82,7 +82,7 @@ class _Entry:
     objectmode = False
 
     def __init__(self, kernel: Kernel, argument_types: tuple[Any, ...]) -> None:
-        return_type, address = pieces.load_entry(kernel, argument_types)
+        return_type, address = pieces.load_code(kernel, argument_types, is_entry=True)
         self.kernel, self.library, self.signature = kernel, self, templates.signature(return_type, *argument_types)
         self.entry_point = _dynfunc.make_function(pieces, kernel.__name__, "", address, Environment({}), None)
         self.direct = direct_function(kernel.__name__, address)

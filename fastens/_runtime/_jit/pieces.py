@@ -126,17 +126,17 @@ def entry_piece(kernel: Any, argument_types: tuple[Any, ...]) -> Piece:
     return Piece(draft.key, symbol, "entry", piece.return_type, lowered, [piece], piece.allocates, piece.is_cacheable)
 
 
-def load_entry(kernel: Any, argument_types: tuple[Any, ...]) -> tuple[Any, int]:
-    """The return type and the address of the function that Python calls. One file holds all that this takes."""
-    key = key_of(kernel, argument_types)
-    stored = key and cache.load(f"{key}.entry")
+def load_code(kernel: Any, argument_types: tuple[Any, ...], *, is_entry: bool) -> tuple[Any, int]:
+    """The return type and the address of a piece, or of the one that Python calls. One file holds all that it takes."""
+    key, suffix = key_of(kernel, argument_types), "entry" if is_entry else "whole"
+    stored = key and cache.load(f"{key}.{suffix}")
     if not stored:
         if key:
             _announce_compilation()
-        piece = entry_piece(kernel, argument_types)
+        piece = (entry_piece if is_entry else piece_of)(kernel, argument_types)
         stored = piece.return_type, piece.codes
         if piece.is_cacheable:
-            cache.store(piece.key, stored)
+            cache.store(f"{key}.{suffix}", stored)
     return_type, codes = stored
     machine.Loader(codes)
     return return_type, machine.address_of(codes[0].symbol)
