@@ -26,7 +26,7 @@ _MOST_GROWTH = 1.25  # of widths under forgetting, between two scans
 class Optimist(Scorer):
     """Acts on ⟨x, θ̂⟩ + scale · `boldness` · ‖x‖ in the norm of V⁻¹, at the speed of LinUCB and on a `Ball` too.
 
-    `boldness` is 1 until `prepare` sets it.
+    `boldness` is 1 until `prepare` sets it. On a `Ball`, one below 0 counts as 0.
 
     Parameters
     ----------
@@ -45,6 +45,8 @@ class Optimist(Scorer):
     boldness: float
 
     def __init__(self, **fields: Any) -> None:
+        if type(self).bonus is not Optimist.bonus:  # the search would ignore it
+            raise TypeError(f"{type(self).__name__} defines bonus, so it must derive from Scorer and not from Optimist")
         super().__init__(boldness=1.0, **fields)
 
     @inlined

@@ -260,6 +260,7 @@ class PerArm(ArmCalls):
                 room = count + count // 2 + 1
                 check.require_memory(room * arm_bytes(player.stack.blank), f"{count + 1} arms")
                 player.stack = player.stack.with_room(room)
+            self._shortcuts.ready_select = None  # as a choice may no longer be brief
             player.append_arm(-1)  # compiles, so that the change cannot fail half way
             uninterrupted(lambda: player.append_arm(count), lambda: arms.put(count, label))
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastens as fe
-from fastens.extend import Exploration, Model, Policy, compiled
+from fastens.extend import Exploration, Model, Optimist, Policy, compiled
 from tests.policies.kinds import play
 from tests.reference.laws import assert_frequencies
 
@@ -88,6 +88,16 @@ def test_a_field_may_be_infinite_but_not_hide_a_hook(tmp_path):
     assert fe.load(tmp_path / "policy").state.player.learner.exploration.best == -np.inf
     with pytest.raises(TypeError, match="field start"):
         Exploration(start=1.0)
+
+
+def test_an_optimist_cannot_replace_the_bonus_that_its_search_assumes():
+    class Squared(Optimist):
+        @compiled
+        def bonus(self, fit, x):
+            return fit.variance(x)
+
+    with pytest.raises(TypeError, match="derive from Scorer"):
+        Squared()
 
 
 @pytest.mark.parametrize("law", ["gaussian", "sphere", "cube", "coordinate", "sparse"])
