@@ -51,7 +51,7 @@ def run_once(group, name, monkeypatch):
     monkeypatch.setattr(common, "best_times", lambda given, repeats: jobs.extend(given) or [0.125])
     benchmark, method = set_up(group, name, sizes)
     assert method(*sizes.values()) == 0.125
-    (job,) = jobs
+    job = jobs[0]
     return SimpleNamespace(benchmark=benchmark, sizes=sizes, work=job.work, count=job.count, result=job.work())
 
 

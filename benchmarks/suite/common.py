@@ -13,6 +13,7 @@ import numpy as np
 import fastens as fe
 
 NOISE = 0.5
+_SPELL_SECONDS, _MOST_REPEATS = 1.5, 2000  # on a shared machine, slow spells of about a second are common
 FIXED = {"regularization": 1.0, "scale": 1.0}  # so that tuning a default does not move a timing
 
 
@@ -41,8 +42,10 @@ def best_times(jobs, repeats=3):
 
 
 def best_time(job, repeats=3):
-    """The first repeat compiles or loads the code, so it is never the best."""
-    return float(best_times([job], repeats)[0])
+    """The first repeat compiles or loads the code. A short job is repeated until it has outlasted a slow spell."""
+    best = best_times([job], repeats)[0]
+    more = min(int(_SPELL_SECONDS / max(best * job.count, 1e-4)), _MOST_REPEATS)
+    return float(min(best, best_times([job], more)[0]) if more > repeats else best)
 
 
 def unit_rows(count, dim, seed=0):

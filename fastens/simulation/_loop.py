@@ -68,25 +68,26 @@ def play(
             restart_world(sibling(world, item(world_offsets, i)), blank, key, run + i)
             sibling(feedback, item(feedback_offsets, i)).clear()
         for point in range(start, stop):
-            for step in range(item(steps, point - 1) if point else 0, item(steps, point)):
-                control[ROUND] = step + 1
+            first, last = item(steps, point - 1) if point else 0, item(steps, point)
+            for step in range(first, last + 1):  # a lane ends one round and begins the next while it is in the cache
                 for i in range(lanes):
                     control[RUN] = run + i
-                    lane = sibling(world, item(world_offsets, i))
-                    open_round(lane)
-                    sibling(player, item(player_offsets, i)).ask(lane.actions, 0)
-                world.actions.answer_group(world_offsets)
-                for i in range(lanes):
-                    control[RUN] = run + i
-                    lane = sibling(world, item(world_offsets, i))
-                    reward = close_round(lane, ledger, run + i, step)
-                    if math.isinf(reward):
+                    lane, own = sibling(world, item(world_offsets, i)), sibling(player, item(player_offsets, i))
+                    if step > first:
+                        control[ROUND] = step
+                        reward = close_round(lane, ledger, run + i, step - 1)
+                        if math.isinf(reward):
+                            return False
+                        _deliver(own, lane.actions, reward, sibling(feedback, item(feedback_offsets, i)), control)
+                        control[STEPS] += 1
+                    if control[STOP]:
                         return False
-                    queue = sibling(feedback, item(feedback_offsets, i))
-                    _deliver(sibling(player, item(player_offsets, i)), lane.actions, reward, queue, control)
-                if control[STOP]:
-                    return False
-                control[STEPS] += lanes
+                    if step < last:
+                        control[ROUND] = step + 1
+                        open_round(lane)
+                        own.ask(lane.actions, 0)
+                if step < last:
+                    world.actions.answer_group(world_offsets)
             for i in range(lanes):
                 ledger.note_checkpoint(run + i, point, sibling(world, item(world_offsets, i)))
         for i in range(lanes):

@@ -1,7 +1,8 @@
-"""Work that a step puts off (θ̂ under the factors, the upper half of a wide inverse) never shows."""
+"""Work that a step puts off (a row under the factors, the upper half of a wide inverse) never shows."""
 
 import pickle
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -25,6 +26,19 @@ def test_a_run_under_the_factors_is_the_same_if_theta_is_solved_after_every_roun
     assert_array_equal(fe.simulate(policy, bandit, **settings).actions, watched.actions)
     if "regularization" not in options:
         assert_allclose(thetas[-1], RidgeFit(X[watched.actions[0]], watched.rewards[0], 0.2).theta, atol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"regularization": "auto"}, {"scale": fe.ConfidenceScale()}], ids=str)
+def test_rows_that_wait_in_a_batch_count_as_they_do_for_the_inverse(rng, options):
+    X, weights = rng.standard_normal((90, 6)), rng.choice([0.0, 0.3, 2.0], 90)
+    X[:2] = 0  # before λ has its units
+    y = X[:, 0] + rng.standard_normal(90)
+    inverse, factored = (fe.EnsembleSampling(6, solver=name, seed=0, **options) for name in ("auto", "cholesky"))
+    for policy in (inverse, factored):
+        policy.update(X, y, weight=weights)
+    assert factored.regularization == pytest.approx(inverse.regularization, rel=1e-6)
+    assert_allclose(factored.theta, inverse.theta, rtol=1e-6)
+    assert_allclose(np.sort(factored.members(), axis=0), np.sort(inverse.members(), axis=0), rtol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"forgetting": 0.99}, {"regularization": "auto"}])
