@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastens.kernels import factors, forms, rank_one
 from tests.reference.ridge import RidgeFit, gram
 
-pytestmark = pytest.mark.parametrize("size", [4, 8, 12, 16, 20, 32, 44, 64])
+pytestmark = pytest.mark.parametrize("size", [4, 8, 12, 16, 20, 32, 44, 64, 132])
 
 
 @pytest.fixture
@@ -79,6 +79,13 @@ def test_one_pass_adds_a_row_and_solves_with_the_bits_of_two(rng, V, size, zeros
     for ours, theirs in zip(together, apart, strict=True):
         assert_array_equal(ours, theirs)
     assert_allclose(together[-1] @ factors_of(V + np.outer(x, x))[0], given, atol=1e-10)
+
+
+def test_a_sparse_row_passes_over_blocks_that_it_leaves_alone(rng, size):
+    x, unit, pivots = np.zeros(size), np.eye(size), np.full(size, 0.5)
+    x[[1, -1]] = 2.0, 3.0
+    assert factors.update_factors(unit, pivots, x.copy(), 1.0, np.zeros((3, size)), np.zeros(0)) == pytest.approx(26)
+    assert_allclose(unit.T * pivots @ unit, 0.5 * np.eye(size) + np.outer(x, x), atol=1e-12)
 
 
 def test_the_factors_stay_accurate_where_rows_dwarf_the_prior(rng, size):
