@@ -1,13 +1,16 @@
 """What every action set offers to policies and environments."""
 
 import math
+import sys
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastens._runtime import Array, State, check, compiled, inlined, shared, sibling
-from fastens.kernels.products import copy_row, largest_magnitude
+from fastens.kernels.products import copy_row, is_within, largest_magnitude
 from fastens.kernels.simd import padded
+
+_LARGEST = sys.float_info.max
 
 
 class Chooser(State):
@@ -56,17 +59,25 @@ class Queries(State):
 
     @inlined
     def ask(self, chooser: Any, number: int) -> None:
-        copy_row(self.query, self.vectors, min(number, len(self.vectors) - 1))
-        self.pose(chooser)
+        self.load(min(number, len(self.vectors) - 1))
+        chooser.ask(self.query, 0)
+
+    @inlined
+    def load(self, number: int) -> None:
+        copy_row(self.query, self.vectors, number)
+        self.scale()
+
+    @inlined
+    def is_finite(self) -> bool:
+        return is_within(self.query, _LARGEST)
 
     @compiled
-    def pose(self, chooser: Any) -> None:
+    def scale(self) -> None:
         query = self.query
         exponent = math.frexp(largest_magnitude(query))[1]
         shift = min(max(exponent, self.least), self.greatest) - exponent
         for j in range(query.size if shift else 0):
             query[j] = math.ldexp(query[j], shift)
-        chooser.ask(query, 0)
 
     @inlined
     def review(self, search: Any, number: int, slate: Array) -> None:

@@ -1,7 +1,6 @@
 """The compiled side of serving: a batch of requests, and the searches that answer it."""
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from fastens.actions.search._search import Contents, Search
 from fastens.kernels.products import copy_vector, is_within
 
 BAD_MASK, BAD_CANDIDATE, BAD_EXCLUSION, TOO_FEW, BAD_ROW = range(1, 6)
-_LARGEST = sys.float_info.max
 
 
 class _Lists(State):
@@ -54,6 +52,10 @@ class Desk(State):
     exclude: _Lists
     doubles: Array  # unprepared rows, for all requests or for each
     singles: Array
+    magnitude: float  # of the edition's features
+    no_scores: Array
+    doubted: int  # for how many more queries `argmax_many` shuns float32, which lately left too many in doubt,
+    distrust: int  # and the screen, which lately ruled out too little
     faulty: int  # the request that `open` refused,
     culprit: int  # and the index or number at fault
 
@@ -71,11 +73,13 @@ class Desk(State):
             offsets=offsets,
             queries=Queries(np.zeros((0, dim))),
             masks=shared(np.zeros((0, 0), np.bool_)),
+            magnitude=0.0,
+            no_scores=np.zeros((0, 0)),
             candidates=_Lists(),
             exclude=_Lists(),
             doubles=shared(np.zeros((0, 0, dim))),
             singles=shared(np.zeros((0, 0, dim), np.float32)),
-            **dict.fromkeys(("count", "listed", "faulty", "culprit"), 0),
+            **dict.fromkeys(("count", "listed", "doubted", "distrust", "faulty", "culprit"), 0),
         )
 
     @compiled
@@ -84,6 +88,7 @@ class Desk(State):
     ) -> None:
         """Search rows `first` to `last` of this edition from now on."""
         self.lay_out(self.doubles[:0], self.singles[:0])
+        self.magnitude, self.doubted, self.distrust = magnitude, 0, 0
         reach = math.frexp(magnitude)[1]
         self.queries.least, self.queries.greatest = -400 - reach, min(1020, 980 - reach)  # so that scores stay in range
         for i in range(self.offsets.size):
@@ -168,10 +173,11 @@ class Desk(State):
     def argmax(self, theta: Array) -> int:
         """The best row of all, or −1 if the query is not finite or there is no row."""
         copy_vector(self.queries.query, theta)
-        if not is_within(self.queries.query, _LARGEST):
+        if not self.queries.is_finite():
             return -1
         self.search.unrestrict()
-        self.queries.pose(self.search)
+        self.queries.scale()
+        self.search.ask(self.queries.query, 0)
         self.search.answer()
         return self.search.leader(0)
 

@@ -106,6 +106,13 @@ class FiniteActions(ActionSet):
             idle.append(clerk)
             if index >= 0:
                 return index
+        elif is_bare and _is_plain_batch(theta, self.dim):
+            edition = self._store.current()
+            clerk, idle = edition.clerk(True)
+            indices = clerk.argmax_many(np.asarray(theta, np.float64))
+            idle.append(clerk)
+            if indices is not None:
+                return indices
         best = self.rank(theta, 1, mask=mask, candidates=candidates, exclude=exclude, pad=pad, n_jobs=n_jobs)
         return int(best[0]) if best.ndim == 1 else best[:, 0]
 
@@ -242,6 +249,11 @@ class FiniteActions(ActionSet):
         if edition.discarded == len(edition.features):
             raise ValueError("the catalogue has no actions left")
         return edition.new_search()
+
+
+def _is_plain_batch(theta: Any, dim: int) -> bool:
+    is_matrix = type(theta) is np.ndarray and theta.shape[1:] == (dim,) and len(theta) > 1
+    return is_matrix and theta.dtype.char in "df" and theta.flags.c_contiguous
 
 
 def catalogue_from_contents(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> FiniteActions:

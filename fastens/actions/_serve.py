@@ -10,6 +10,7 @@ from numba import types
 from fastens._runtime import ANY_VECTOR, C_MATRIX, INTEGER, LIMIT, REAL, Array, State, check
 from fastens.actions import _desk
 from fastens.actions._base import ActionSet
+from fastens.actions._batch import argmax_many
 from fastens.actions._desk import Desk
 from fastens.actions._request import Request
 from fastens.actions.search._filter import NO_INDICES
@@ -52,10 +53,8 @@ def _state_types() -> tuple[Any, Any]:
     return Desk(Search(1), 1, None, 0)._numba_type_, empty_contents(1)._numba_type_
 
 
-_ATTACH, _ARGMAX = (
-    _Entry(Desk.attach, Contents, *[INTEGER] * 3, REAL, INTEGER, INTEGER),
-    _Entry(Desk.argmax, ANY_VECTOR),
-)
+_ATTACH = _Entry(Desk.attach, Contents, *[INTEGER] * 3, REAL, INTEGER, INTEGER)
+_ARGMAX, _ARGMAX_MANY = _Entry(Desk.argmax, ANY_VECTOR), _Entry(argmax_many, C_MATRIX, _ROOM[0])
 _LAY_OUT, _OPEN = _Entry(Desk.lay_out, *_SETS), _Entry(Desk.open, *_OPENING)
 _RANK, _ANSWER = _Entry(_desk.rank_vectors, *_ROOM, first=(C_MATRIX,)), _Entry(_desk.answer_batch, *_ROOM)
 _VISIT, _CHOOSE = _Entry(_desk.visit_batch), _Entry(_desk.choose_one, C_MATRIX)
@@ -79,6 +78,10 @@ class Clerk:
 
     def argmax(self, query: Array) -> int:
         return _ARGMAX.call(self.address, query)
+
+    def argmax_many(self, queries: Array) -> Array | None:
+        slates = np.empty((len(queries), 1), np.int64)
+        return slates[:, 0] if _ARGMAX_MANY.call(self.address, queries, slates) else None
 
     def open(self, request: Request, features: Array | None) -> None:
         """Check the values of a request, which the caller must hold while it is served."""

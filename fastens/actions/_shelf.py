@@ -14,8 +14,6 @@ from fastens.actions._request import Request
 from fastens.actions._serve import INDICES, Clerk, plain_clerks
 from fastens.actions.search._codes import Codes
 from fastens.actions.search._filter import NO_INDICES
-from fastens.actions.search._frame import Frame
-from fastens.actions.search._scan import Matrix
 from fastens.actions.search._screened import search_screened
 from fastens.actions.search._search import Contents, Search, empty_contents
 from fastens.actions.search._shortlist import shortlist_blocks
@@ -51,7 +49,7 @@ class Shelf:
         if count < BLOCK or count <= most_small_rows(dim) or dim > _MOST_CODED_DIM:
             self.idle = (plain_clerks(dim),) * 2
             return
-        check.require_memory(2 * buffer.size + 10 * len(buffer), "features")
+        check.require_memory(2 * buffer.size + 13 * len(buffer), "features")
         self.idle = [], []
         if count * dim >= _SECOND_CACHE:
             self.group, self.lockstep = _MANY, _LOCKSTEP
@@ -59,14 +57,11 @@ class Shelf:
             self.group, self.lockstep = _FEW, _FEW if count * dim >= _FIRST_CACHE else 1
         indices = np.arange(count, dtype=np.int64)
         active = indices[self.discards[:count] == 0] if self.discards.size else indices
-        self.codes = Codes(Frame(buffer, active), buffer, _searcher())
-        self.rows = Matrix(buffer)
+        self.codes = Codes(buffer, active, _searcher())
         self._encode(active)
 
     def _encode(self, indices: Array) -> int:
-        if self.codes is None:
-            return 0
-        return entry(self.codes, Codes.encode, self.rows._numba_type_, INDICES)(self.rows, indices)
+        return 0 if self.codes is None else entry(self.codes, Codes.encode, INDICES)(indices)
 
     @functools.cached_property
     def contents(self) -> Contents:

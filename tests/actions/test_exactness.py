@@ -15,6 +15,11 @@ FEATURES = {
     "near ties": lambda rng, K, d: on_sphere(rng, 5, d)[rng.integers(5, size=K)] + 1e-9 * rng.standard_normal((K, d)),
     "last bits": lambda rng, K, d: on_sphere(rng, d) * (1 + 2.0**-52 * rng.integers(-4, 5, (K, d))),
     "duplicates": lambda rng, K, d: on_sphere(rng, K // 3 + 1, d)[rng.integers(K // 3 + 1, size=K)],
+    "few": lambda rng, K, d: on_sphere(rng, 4, d)[rng.integers(4, size=K)],
+    "crowds and strays": lambda rng, K, d: (
+        on_sphere(rng, 3, d)[rng.integers(3, size=K)]
+        + rng.choice([1e-5, 1e-5, 1e-5, 0.3], (K, 1)) * on_sphere(rng, K, d)
+    ),
     "constant": lambda rng, K, d: np.tile(rng.standard_normal(d), (K, 1)),
     "zero": lambda rng, K, d: np.zeros((K, d)),
     "spread norms": lambda rng, K, d: rng.standard_normal((K, d)) * 10.0 ** rng.uniform(-12, 12, (K, 1)),
@@ -86,6 +91,7 @@ def test_scan_and_screen(kind, seed, count, dim, dtype, share, k, size, query_si
     catalogue, mask = fe.FiniteActions(features), mask_for(rng, len(features), share, k)
     expected = np.array([scan(features, query, k, mask) for query in queries])
     assert_array_equal(catalogue.rank(queries, k, mask=mask), expected)
+    assert_array_equal(catalogue.argmax(queries, mask=mask), expected[:, 0])
     assert [catalogue.argmax(query, mask=mask) for query in queries] == expected[:, 0].tolist()
 
 
@@ -252,7 +258,10 @@ def test_rows_of_a_small_catalogue_that_float32_confuses(rng):
     assert_array_equal(fe.FiniteActions(features).argmax(queries), (queries @ features.T).argmax(axis=1))
 
 
-@pytest.mark.parametrize("kind", ["sphere", "rare categories", "a common direction", "offset", "spread columns"])
+@pytest.mark.parametrize(
+    "kind",
+    ["sphere", "rare categories", "a common direction", "offset", "spread columns", "near ties", "few", "heavy tails"],
+)
 @pytest.mark.parametrize("dim", [20, 768])
 def test_the_screen_leaves_few_rows_to_score(rng, kind, dim):
     catalogue, scored = fe.FiniteActions(FEATURES[kind](rng, 1300, dim)), []

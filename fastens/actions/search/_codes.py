@@ -6,17 +6,19 @@ import numpy as np
 from numba import uint64
 
 from fastens._runtime import Array, State, aligned_zeros, inlined, outlined, shared
-from fastens.actions.search._frame import Frame, Probe, round_off
+from fastens.actions.search._copies import Copies
+from fastens.actions.search._frame import FARTHEST, Frame, Probe, round_off
+from fastens.actions.search._hubs import SAMPLE, Hubs
 from fastens.actions.search._scan import Matrix
 from fastens.kernels import simd
 from fastens.kernels.codes import BLOCK, largest_norm
-from fastens.kernels.products import dot
+from fastens.kernels.products import clear, dot, largest_magnitude
 
 MISFIT = 2.0**90
 """The scale of a row that is too far out to be rounded, and more than any other row's bound."""
 
 _LARGEST_FINE, _LARGEST_COARSE = 127.0, 7.49
-_SCALE_RANGE = 2.0**40
+_HUBS_FROM = 512  # rows; among fewer, seeking crowds would cost more than the codes
 _COARSE_FROM = 2**21  # entries; fewer come quickly enough from the cache
 _COARSE_LEAST_DIM = 8
 
@@ -73,37 +75,68 @@ class Rounding(State):
 
 
 class Codes(State):
+    rows: Matrix
     frame: Frame
+    hubs: Hubs
+    copies: Copies
     fine: Rounding
     coarse: Rounding
-    extent: float  # the largest ‖z‖
+    extent: float  # the largest ‖z‖; infinite if the codes do not say where every row lies in the frame
     searcher: int  # the address of `search_screened`
     row: Array
 
-    def __init__(self, frame: Frame, features: Array, searcher: int) -> None:
-        """With room for these rows, none of them encoded yet."""
+    def __init__(self, features: Array, indices: Array, searcher: int) -> None:
+        """With room for all the features, and fitted to those at `indices`. None is encoded yet."""
         count, dim = features.shape
         has_coarse = features.size >= _COARSE_FROM and dim >= _COARSE_LEAST_DIM
-        fine, coarse = Rounding(count, dim, 1), Rounding(count * has_coarse, dim, 2)
         super().__init__(
-            frame=frame, fine=fine, coarse=coarse, extent=0.0, searcher=searcher, row=np.zeros(simd.padded(dim))
+            rows=Matrix(features),
+            frame=Frame(features, indices),
+            hubs=Hubs(count, dim),
+            copies=Copies(count, dim),
+            fine=Rounding(count, dim, 1),
+            coarse=Rounding(count * has_coarse, dim, 2),
+            extent=0.0,
+            searcher=searcher,
+            row=np.zeros(simd.padded(dim)),
         )
+        if indices.size:
+            self._fit(indices, np.zeros((SAMPLE if indices.size >= _HUBS_FROM else 3, simd.padded(dim))))
 
     @outlined
-    def encode(self, rows: Matrix, indices: Array) -> int:
+    def _fit(self, indices: Array, work: Array) -> None:
+        self.frame.fit(self.rows, indices, work)
+        if len(work) == SAMPLE:
+            self.hubs.fit(self.frame, self.rows, indices, work)
+        self.extent = math.inf if self.hubs.count > 1 else 0.0
+
+    @inlined
+    def is_crowded(self) -> bool:
+        """Whether many rows are equal or nearly so."""
+        return self.hubs.count > 1 or 2 * self.copies.found > self.copies.seen
+
+    @outlined
+    def encode(self, indices: Array) -> int:
         """Returns how many of these rows are misfits, which every search has to score."""
         misfits, row = 0, self.row
+        self.copies.forget(indices)
         for place in range(indices.size):
-            rows.read(indices[place], row)
-            top = max(self.frame.transform(row), 1.0 / _SCALE_RANGE)
+            index = indices[place]
+            self.rows.read(index, row)
+            self.copies.note(self.rows, index, row)
+            top = self.frame.transform(row)
+            if not top < FARTHEST:
+                misfits, self.extent = misfits + 1, math.inf
+                clear(row)
+            if self.hubs.count > 1:
+                self.hubs.house(index, row)
             length = math.sqrt(dot(row, row))
             self.extent = max(self.extent, length)
-            fine, coarse = max(top / _LARGEST_FINE, length / largest_norm(row.size)), top / _LARGEST_COARSE
-            if not top < _SCALE_RANGE:
-                misfits, fine, coarse, self.extent = misfits + 1, MISFIT, MISFIT, math.inf
-                for j in range(row.size):
-                    row[j] = 0.0
-            self.fine.put(indices[place], row, fine)
+            fine = coarse = MISFIT
+            if top < FARTHEST:
+                top = max(largest_magnitude(row) if self.hubs.count > 1 else top, 1.0 / FARTHEST)
+                fine, coarse = max(top / _LARGEST_FINE, length / largest_norm(row.size)), top / _LARGEST_COARSE
+            self.fine.put(index, row, fine)
             if self.coarse.scales.size:
-                self.coarse.put(indices[place], row, coarse)
+                self.coarse.put(index, row, coarse)
         return misfits

@@ -12,6 +12,9 @@ from fastens._runtime import Array, State, inlined, outlined
 from fastens.actions.search._scan import Matrix
 from fastens.kernels import codes, simd
 
+FARTHEST = 2.0**40
+"""A row with a coordinate this large is too far out to be rounded."""
+
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which the lowest bits then hold
 _SAMPLE = 31
 _OUTLYING = 8.0  # times the deviation that nine sampled rows in ten stay within
@@ -28,6 +31,12 @@ def round_off(exact: Any, offset: float) -> Any:
     return rounded, simd.multiply_add(-1.0, rounded, exact), codes.to_word(shifted)
 
 
+@inlined
+def rounding_share(dim: int) -> float:
+    """Ample for the rounding of a few float64 products of this length, as a share of their terms' magnitudes."""
+    return (dim + 16) * 2.0**-50
+
+
 class Frame(State):
     """z = (x − centre) / spread. Any frame gives exact results; one that standardises the columns, quick ones."""
 
@@ -37,19 +46,17 @@ class Frame(State):
 
     def __init__(self, features: Array, indices: Array) -> None:
         count, dim = len(indices), features.shape[1]
-        centre, reach, work = np.zeros(simd.padded(dim)), np.zeros(simd.padded(dim)), np.zeros((3, simd.padded(dim)))
+        centre, reach = np.zeros((2, simd.padded(dim)))
         if count:  # a few wild rows must not move the frame, so deviations from a sample's median are clipped
             sample = features[indices[np.arange(_SAMPLE) * count // _SAMPLE]].astype(np.float64)
             centre[:dim] = np.sort(sample, axis=0)[_SAMPLE // 2]
             reach[:dim] = _OUTLYING * np.sort(np.abs(sample - centre[:dim]), axis=0)[9 * _SAMPLE // 10]
             reach[reach == 0] = np.inf
         super().__init__(centre=centre, spread=reach, inverse_spread=reach)
-        if count:
-            self.fit(Matrix(features), indices, work)
 
     @outlined
     def fit(self, rows: Matrix, indices: Array, work: Array) -> None:
-        """Move to the mean and the standard deviation, of deviations that are clipped at the present spread."""
+        """Move to the mean and standard deviation, with deviations clipped at the present spread. `work` is zeros."""
         row, sums, squares, zero = work[0], work[1], work[2], simd.splat(0.0, 4)
         for place in range(indices.size):
             rows.read(indices[place], row)
@@ -119,7 +126,7 @@ class Probe(State):
             rounded, error, weights[j >> 2] = round_off(simd.multiply(factor, simd.load(zero, direction, j)), 0.0)
             errors, total = simd.multiply_add(error, error, errors), simd.add(rounded, total)
         self.length, self.base = length, simd.lane(sums, 1)
-        self.slack = (query.size + 16) * 2.0**-50 * simd.lane(sums, 2)
+        self.slack = rounding_share(query.size) * simd.lane(sums, 2)
         self.total, self.rounding = simd.total(total), math.sqrt(simd.total(errors))
         return True
 

@@ -2,10 +2,14 @@
 
 import math
 
+from numba import uint64
+
 from fastens._runtime import Array, inlined, outlined, sibling
 from fastens.actions.search._search import Search
 from fastens.actions.search._sieve import HELD, sweep_four
+from fastens.kernels import simd
 from fastens.kernels.codes import BLOCK
+from fastens.kernels.products import largest_magnitude
 
 _TILE_BYTES = 2**17  # stay in the second-level cache while every search of a group reads them
 _MOST_TILE = HELD // 4
@@ -38,8 +42,8 @@ def search_screened(first: Search, offsets: Array) -> None:
 def _needs_pass(search: Search) -> bool:
     scan, leaders, codes = search.scan, search.scan.leaders, search.contents.codes
     search.waiting = 0
-    if not search.sieve.probe.aim(scan.query, codes.frame):
-        scan.offer_range(search.first, search.last)
+    if not search.sieve.aim(codes, scan):
+        _scan_unscreened(search)
         return False
     is_long = search.last - search.first > _FLOOR_FROM
     if is_long and leaders.size == 1 and search.first <= search.index < search.last and leaders.allows(search.index):
@@ -50,6 +54,26 @@ def _needs_pass(search: Search) -> bool:
     return True
 
 
+@outlined
+def _scan_unscreened(search: Search) -> None:
+    """Without bounds, it can still skip copies, and for a zero query all but the first rows."""
+    scan, leaders, copies = search.scan, search.scan.leaders, search.contents.codes.copies
+    all_tie, enough = leaders.key == 0 and largest_magnitude(scan.query) == 0.0, copies.enough(leaders)
+    search.sieve.scored = 0
+    for first in range(search.first, search.last, BLOCK):
+        bits = copies.needed(first, enough)
+        if bits == ~uint64(0) and not all_tie:
+            scan.offer_range(first, min(first + BLOCK, search.last))
+            search.sieve.scored += BLOCK
+            continue
+        while bits:
+            index, bits = first + simd.lowest_bit(bits), bits & (bits - uint64(1))
+            if index < search.last and leaders.allows(index):
+                leaders.offer(scan.rows.score_one(index, scan.query), index)
+                if all_tie and leaders.is_full():
+                    return
+
+
 @inlined
 def _remember(search: Search) -> None:
     if search.shortlist.order.size:
@@ -58,12 +82,13 @@ def _remember(search: Search) -> None:
 
 @inlined
 def _blocks(search: Search) -> tuple[int, int]:
-    return search.first // BLOCK, (search.last + BLOCK - 1) // BLOCK
+    end = search.contents.codes.copies.end(search.scan.leaders, search.last)
+    return search.first // BLOCK, (end + BLOCK - 1) // BLOCK
 
 
 @inlined
 def _drain(search: Search) -> None:
-    search.sieve.drain(search.scan, search.alone[:0], search.last)
+    search.sieve.drain(search.contents.codes, search.scan, search.alone[:0], search.last)
 
 
 @outlined
@@ -83,10 +108,12 @@ def _pass_alone(search: Search) -> None:
 
 @outlined
 def _pass_together(first: Search, group: Array) -> None:
-    fine, (start, stop) = first.contents.codes.fine, _blocks(first)
+    fine, start, stop = first.contents.codes.fine, first.first // BLOCK, 0
     tile = min(max(_TILE_BYTES // fine.packed.strides[0], 1), _MOST_TILE)
     for i in range(group.size):
-        sibling(first, group[i]).sieve.start(fine, sibling(first, group[i]).floor())
+        search = sibling(first, group[i])
+        search.sieve.start(fine, search.floor())
+        stop = max(stop, _blocks(search)[1])
     for block in range(start, stop, tile):
         end = min(block + tile, stop)
         for i in range(0, group.size & -4, 4):

@@ -20,7 +20,6 @@ from fastens._runtime import (
 )
 from fastens.actions.search._codes import Codes
 from fastens.actions.search._filter import NO_INDICES
-from fastens.actions.search._frame import Frame
 from fastens.actions.search._requests import Requests
 from fastens.actions.search._scan import Scan
 from fastens.actions.search._shortlist import Shortlist
@@ -51,7 +50,7 @@ def empty_contents(dim: int) -> Contents:
         discards=shared(NO_INDICES),
         doubles=shared(nothing),
         singles=shared(nothing.astype(np.float32)),
-        codes=shared(Codes(Frame(nothing, NO_INDICES), nothing, 0)),
+        codes=shared(Codes(nothing, NO_INDICES, 0)),
     )
 
 
@@ -174,7 +173,7 @@ class Search(Requests):
         if allowed.span() >= _DRAW_FROM and key != 0 and largest_magnitude(theta) == 0.0:
             scan.offer_at_random()
             return
-        is_bare = self.k() == 1 and allowed.is_open
+        is_bare = self.k() == 1 and allowed.is_open and not (self.searcher and self.contents.codes.is_crowded())
         if is_bare and self.columns.is_ready(scan.rows, self.chosen) and self.columns.sift(scan, theta):
             return
         if allowed.listed and not (self.searcher and allowed.span() * _SCREEN_SHARE > self.count()):

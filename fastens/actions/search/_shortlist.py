@@ -96,7 +96,7 @@ class Shortlist(State):
             sieve.start(codes.fine, leaders.floor)
             while block * BLOCK < count:
                 block = sieve.sweep(self.packed, self.scales, block, min(stop, (count + BLOCK - 1) // BLOCK))
-                sieve.drain(scan, self.order, count)
+                sieve.drain(codes, scan, self.order, count)
                 bands = self._bands_needed(cosine, probe.least_level(leaders.floor))
                 needed = (self.ends[min(bands, self.bands) - 1] + BLOCK - 1) // BLOCK
                 if bands <= self.bands and needed <= block:

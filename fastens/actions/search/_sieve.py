@@ -7,12 +7,13 @@ import numpy as np
 from numba import float32, uint64
 
 from fastens._runtime import Array, State, compiled, inlined, outlined
-from fastens.actions.search._codes import MISFIT, Rounding
+from fastens.actions.search._codes import MISFIT, Codes, Rounding
 from fastens.actions.search._filter import CHUNK
 from fastens.actions.search._frame import Probe
 from fastens.actions.search._scan import Scan
 from fastens.kernels import simd
 from fastens.kernels.codes import BLOCK, TOPS, byte_dots, fold_block, load_halves, nibble_dots
+from fastens.kernels.lookup import TABLE
 
 HELD = 64
 """The most blocks whose bounds wait to be looked at."""
@@ -20,7 +21,7 @@ HELD = 64
 _ALL = np.uint64(2**64 - 1)
 _USUAL_REACH = 2.0  # times the least scale that a standardised row may have: a little above that of most
 _WIDEST = 0.15  # of the scores' spread; a wider window costs more scoring than the second look that it saves
-_CROWDED = 32  # with more rows than this in a block, scoring them all is quicker
+_DENSE = 24  # with more rows than this in a block, scoring them all is quicker
 _BY_LANES = 40  # up to this rank, the lanes' largest bounds nearly are the largest bounds
 
 
@@ -45,6 +46,7 @@ class Sieve(State):
     tops: Array  # the largest of each four of them
     blocks: Array
     sample: Array
+    drops: Array  # for each hub
     scored: int  # rows, for this query
     distrust: int  # how many more queries skip the coarse codes, since they last ruled out too little
 
@@ -56,9 +58,21 @@ class Sieve(State):
             probe=Probe(dim),
             blocks=np.zeros(held, np.int64),
             sample=np.zeros(BLOCK if held else 0, np.float32),
+            drops=np.zeros(TABLE, np.float32),
             bounds=np.zeros(held * BLOCK, np.float32),
             tops=np.zeros((held + 3) * TOPS, np.float32),
         )
+
+    @inlined
+    def aim(self, codes: Codes, scan: Scan) -> bool:
+        """False if the codes can say nothing about the scan's query."""
+        if not self.probe.aim(scan.query, codes.frame):
+            return False
+        if codes.hubs.count > 1:
+            codes.hubs.level(self.probe, scan.scores, self.drops)
+        else:  # another catalogue may have left one
+            self.drops[0] = 0.0
+        return True
 
     @inlined
     def start(self, rounding: Rounding, floor: float) -> None:
@@ -104,21 +118,33 @@ class Sieve(State):
         return block
 
     @outlined
-    def drain(self, scan: Scan, order: Array, count: int) -> None:
+    def drain(self, codes: Codes, scan: Scan, order: Array, count: int) -> None:
         """Offer the held rows that may win. They lie among `count` places, which hold the rows `order` if given.
 
         The best bounds go first, as their scores raise the cut to nearly its final height.
         """
         leaders, ceiling = scan.leaders, math.inf
-        rank = leaders.size
+        rank, spread = leaders.size, self.probe.factor * self.probe.length
+        if codes.is_crowded() and order.size == 0:
+            self._thin(codes, codes.copies.enough(leaders))
         while self.held and self.cut < ceiling:
-            is_searching = ceiling == math.inf or not leaders.is_full()
+            is_searching = not leaders.is_full() or ceiling - self.cut > spread  # as the cut may yet rise far
             level = max(self._level(rank) - self.window, self.cut) if is_searching else self.cut
             if level < ceiling:
-                self._offer_between(level, ceiling, scan, order, count)
+                self._offer_between(level, ceiling, codes, scan, order, count)
                 self._raise_cut(leaders.floor)
             ceiling, rank = min(level, ceiling), 4 * rank
         self.held = 0
+
+    @outlined
+    def _thin(self, codes: Codes, enough: int) -> None:
+        """Let go of blocks that hold only spare copies, and lower the bounds, which took every hub for the best."""
+        held, self.held, self.window = self.held, 0, 0.0  # a crowd would lie wholly within any window
+        for place in range(held):
+            block = simd.item(self.blocks, place)
+            if codes.copies.needed(block * BLOCK, enough):
+                drops = codes.hubs.drops_of(block, self.drops)
+                self.hold(block, simd.add(_load(self.bounds, place * BLOCK), drops))
 
     @inlined
     def _level(self, rank: int) -> float:
@@ -142,25 +168,28 @@ class Sieve(State):
             if 0 <= excess <= rank >> 3:
                 return pivot
             level = pivot if excess > 0 else level
-            left &= (left - uint64(1)) & (bits if excess > 0 else ~bits)
+            left &= ~(simd.lanes_at_least(simd.multiply(sample, float32(-1.0)), -pivot) if excess > 0 else bits)
         return level
 
     @compiled
-    def _offer_between(self, level: float, ceiling: float, scan: Scan, order: Array, count: int) -> None:
+    def _offer_between(self, level: float, ceiling: float, codes: Codes, scan: Scan, order: Array, count: int) -> None:
         places, marked = scan.places, uint64(0)
         for place in range(self.held):  # with no branch, as each would be a guess
             places[marked], tops = place, simd.load(simd.splat(float32(0.0), TOPS), self.tops, place * TOPS)
             marked += uint64(simd.lanes_at_least(tops, float32(level)) != 0)
-        indices, listed = scan.indices, 0
+        indices, listed, enough = scan.indices, 0, codes.copies.enough(scan.leaders)
+        takes_blocks = ceiling == math.inf or scan.leaders.size == 1  # a row offered twice could take two places
         for mark in range(marked):
             bounds, first = _load(self.bounds, places[mark] * BLOCK), simd.item(self.blocks, places[mark]) * BLOCK
             bits = simd.lanes_at_least(bounds, float32(level))
+            if order.size == 0:
+                bits &= codes.copies.needed(first, enough)
             if ceiling < math.inf:
                 bits &= ~simd.lanes_at_least(bounds, float32(ceiling))
-            if simd.count_bits(bits) > _CROWDED and ceiling == math.inf and order.size == 0:
+            if simd.count_bits(bits) > _DENSE and takes_blocks and order.size == 0:
                 self.scored += BLOCK
                 scan.offer_range(first, min(first + BLOCK, count))
-                simd.store(self.bounds, places[mark] * BLOCK, simd.splat(float32(-math.inf), BLOCK))  # no row twice
+                simd.store(self.bounds, places[mark] * BLOCK, simd.splat(float32(-math.inf), BLOCK))
                 continue
             if count - first < BLOCK:
                 bits &= (uint64(1) << uint64(count - first)) - uint64(1)
