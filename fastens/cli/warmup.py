@@ -48,6 +48,7 @@ def _warm_common_parts() -> None:
         catalogue = fe.FiniteActions(np.eye(_SCREENED_ROWS, _DIM, dtype=dtype))
         fe.kernels.argmax(_ROWS.astype(dtype), _ROWS[0])
     catalogue.argmax(_ROWS[0])
+    catalogue.argmax(_ROWS)
     catalogue.rank(_ROWS, 1)
     for actions in _infinite_sets():
         actions.argmax(_ROWS[0])
