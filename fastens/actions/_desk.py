@@ -56,6 +56,7 @@ class Desk(State):
     no_scores: Array
     doubted: int  # for how many more queries `argmax_many` shuns float32, which lately left too many in doubt,
     distrust: int  # and the screen, which lately ruled out too little
+    slate: Array  # of `choose_briefly`
     faulty: int  # the request that `open` refused,
     culprit: int  # and the index or number at fault
 
@@ -75,6 +76,7 @@ class Desk(State):
             masks=shared(np.zeros((0, 0), np.bool_)),
             magnitude=0.0,
             no_scores=np.zeros((0, 0)),
+            slate=np.zeros(1, np.int64),
             candidates=_Lists(),
             exclude=_Lists(),
             doubles=shared(np.zeros((0, 0, dim))),
@@ -233,4 +235,7 @@ def choose_briefly(asker: Any, desk: Desk) -> int:
         return -1
     asker.ask(search, 0)
     search.answer()
-    return search.leader(0)
+    desk.slate[0] = index = search.leader(0)
+    if index >= 0:
+        asker.review(search, 0, desk.slate)
+    return index

@@ -164,7 +164,7 @@ def visit(actions: ActionSet | Array | int, request: Request, asker: State, prep
 
 
 def choose(actions: Any, asker: State) -> int:
-    """`serve` for one choice among all rows of a catalogue or of a C-contiguous float64 matrix, with no review."""
+    """`serve` for one choice among all rows of a catalogue or of a C-contiguous float64 matrix."""
     if type(actions) is not np.ndarray:
         edition = actions._store.current()
         (clerk, idle), features = edition.clerk(False), _NO_ROWS

@@ -77,6 +77,7 @@ def _warm_shared(policy: Any) -> None:
     policy.rank(_ROWS, 1)
     policy.rank(_ROWS, 1, return_probabilities=True)
     policy.probabilities(_ROWS)
+    policy.select(_ROWS[:, :1], context=_ROWS[0])
     policy.sample()
     policy.covariance.sum()
     for actions in _infinite_sets():

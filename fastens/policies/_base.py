@@ -158,7 +158,7 @@ class BasePolicy(Saving):
     def _order(self, request: Request, contexts: Array, width: int) -> Array:
         check.require_memory(8 * request.count * width, "a probability for each request and action")
         chances = np.zeros((request.count, width))
-        entry(self.state, Server.take_order, C_MATRIX, _CHANCES)(contexts, chances)
+        entry(self._server or self.state, Server.take_order, C_MATRIX, _CHANCES)(contexts, chances)
         return chances
 
     def _update_one(self, x: Any, arm: int, reward: Any, weight: Any) -> int:

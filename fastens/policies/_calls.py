@@ -12,6 +12,7 @@ from fastens.policies._inputs import Inputs
 from fastens.policies._shortcuts import BRIEF_WORK
 
 _CALLS_BEFORE_BINDING = 256  # which cost about as much as the clerk that a binding takes for itself
+_ONE_REQUEST = Request()
 
 
 class Calls(Inputs):
@@ -26,6 +27,11 @@ class Calls(Inputs):
         index = choose(actions, player)
         shortcuts.open()
         return index
+
+    def _choose_in(self, contexts: Array, rows: Array, with_chance: bool) -> Any:
+        chances = self._order(_ONE_REQUEST, contexts, int(with_chance))
+        index = choose(np.ascontiguousarray(rows), self._server)
+        return (index, chances.item()) if with_chance else index
 
     def _select_vectors(self, actions: ActionSet, size: int | None, finite_only: dict[str, Any]) -> Array:
         self._require_playable(actions)

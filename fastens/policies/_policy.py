@@ -140,10 +140,13 @@ class Policy(Calls):
         >>> fe.Greedy(2, prior_mean=[0, 1]).select([[1, 0], [0, 2], [0, 1]], exclude=[1])
         2
         """
-        is_bare = mask is candidates is exclude is context is size is None and return_probabilities is False
+        is_open = mask is candidates is exclude is size is None
+        is_bare = is_open and context is None and return_probabilities is False
         with self._lock:
             if is_bare and (actions is self._shortcuts.catalogue or self._is_plain(actions)):
                 return self._choose(actions)
+            if is_open and (contexts := self._plain_context(actions, context)) is not None:
+                return self._choose_in(contexts, actions, check.flag(return_probabilities, "return_probabilities"))
             if isinstance(actions, ActionSet) and not isinstance(actions, FiniteActions):
                 given = {"mask": mask, "candidates": candidates, "exclude": exclude, "context": context}
                 return self._select_vectors(

@@ -188,6 +188,20 @@ def test_a_long_habit_of_bare_calls_sees_each_change_of_the_catalogue(rng, kind)
         change()
 
 
+@pytest.mark.parametrize("kind", ["ensemble", "thompson", "linucb"])
+def test_one_plain_request_with_a_context_equals_the_general_one(rng, kind):
+    policy = KINDS[kind](6, epsilon=0.3, seed=1)
+    twin, rows = copy.deepcopy(policy), rng.standard_normal((2, 7)).T
+    for context in rng.standard_normal((20, 3)):
+        index, chance = policy.select(rows, context=context, return_probabilities=True)
+        assert (index, chance) == twin.select(rows, context=context, exclude=[], return_probabilities=True)
+        assert policy.select(rows, context=context) == twin.select(rows, context=context, exclude=[])
+        for learner in (policy, twin):
+            learner.update(rows[index], context[0], context=context)
+    with pytest.raises(ValueError, match="row 0, column 1 is nan"):
+        policy.select(np.array([[1.0, np.nan]]), context=context)
+
+
 def test_bare_calls_take_turns_with_locked_ones(rng):
     policy, X = fe.EnsembleSampling(3, regularization=1.0), rng.standard_normal((4000, 3))
     catalogue = fe.FiniteActions(X[:20])
