@@ -54,10 +54,7 @@ class BasePolicy(Saving):
     def state(self) -> Any:
         """The policy itself for your own `@njit` code, as docs/backend.md describes. Its calls take no lock."""
         with self._lock:
-            player = self._playing()
-            if self._server is None:
-                self._server = self._new_server(player)
-            return self._server
+            return self._serving()
 
     def statistics(self) -> Statistics:
         """What the data has added to the fit, without the prior, for `merge`.
@@ -100,6 +97,13 @@ class BasePolicy(Saving):
             merge_into(taught, totals, positions)
             self._learn_as(dict(zip(_NAME_ATTRIBUTES, totals.names, strict=True)), lambda: self._player.assign(taught))
             self._warn(self._player.alerts)
+
+    def _serving(self) -> Any:
+        """The server. As for `_playing`, the lock must be held, and shortcuts are closed."""
+        player = self._playing()
+        if self._server is None:
+            self._server = self._new_server(player)
+        return self._server
 
     def _new_server(self, player: Any) -> Server:
         raise NotImplementedError
@@ -151,14 +155,14 @@ class BasePolicy(Saving):
 
     def _poll(self, actions: Any, request: Request, contexts: Array) -> Array:
         """The chance of each action, or of each candidate."""
-        server = self._server or self.state
+        server = self._serving()
         chances = visit(actions, request, server, lambda count: self._order(request, contexts, request.width(count)))
         return chances if request.batched else chances[0]
 
     def _order(self, request: Request, contexts: Array, width: int) -> Array:
         check.require_memory(8 * request.count * width, "a probability for each request and action")
         chances = np.zeros((request.count, width))
-        entry(self._server or self.state, Server.take_order, C_MATRIX, _CHANCES)(contexts, chances)
+        entry(self._serving(), Server.take_order, C_MATRIX, _CHANCES)(contexts, chances)
         return chances
 
     def _update_one(self, x: Any, arm: int, reward: Any, weight: Any) -> int:
