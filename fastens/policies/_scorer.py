@@ -11,6 +11,7 @@ from fastens.fits import Fit
 from fastens.kernels import random
 from fastens.kernels.forms import PANEL
 from fastens.kernels.products import dot
+from fastens.kernels.simd import whole_fours
 from fastens.policies._ballot import Ballot
 from fastens.policies._exploration import Exploration
 from fastens.policies._learner import Learner
@@ -75,7 +76,7 @@ class Bench(State):
     @compiled
     def seat(self, fit: Fit, search: Search, context: Context, index: int) -> None:
         row = self.rows[self.count]
-        search.read(index, row[: (search.dim() + 3) & -4])
+        search.read(index, row[: whole_fours(search.dim())])
         context.cross(row)
         self.indices[self.count], self.means[self.count] = index, dot(row, fit.theta)
         self.count += 1
