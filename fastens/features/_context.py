@@ -49,7 +49,7 @@ class Context(State):
         if self.length == 0:
             return theta.size
         self._fold(theta)
-        return (self.action_length + 3) & -4
+        return simd.whole_fours(self.action_length)
 
     @inlined
     def cross(self, row: Array) -> None:
@@ -63,7 +63,7 @@ class Context(State):
         if self.length * count != self.dim:
             self._multiply(theta)
             return
-        query, zero = self.scratch[: (count + 3) & -4], simd.splat(0.0, 4)
+        query, zero = self.scratch[: simd.whole_fours(count)], simd.splat(0.0, 4)
         for j in range(0, count, 4):
             total = zero
             for i in range(self.length):

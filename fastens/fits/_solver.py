@@ -17,7 +17,7 @@ from fastens.kernels.factors import (
     solve_upper,
     update_factors,
 )
-from fastens.kernels.forms import inverse_forms, symmetric_forms
+from fastens.kernels.forms import PANEL, inverse_forms, put_column, solve_panel, symmetric_forms
 from fastens.kernels.products import clear, combine, copy, divide, dot, multiply, rescale
 
 SolverName = Literal["auto", "sherman-morrison", "cholesky"]
@@ -204,6 +204,17 @@ class Solver(State):
             self.substitute(out, out)
         else:
             self.pending.multiply(self.matrix, vector, out)
+
+    @outlined
+    def solve_rows(self, rows: Array, panel: Array) -> None:
+        """Multiply each row by a factored V⁻¹, in place. `panel` is scratch, with a spare row."""
+        for first in range(0, len(rows), PANEL):
+            for lane in range(PANEL):
+                put_column(panel, lane, rows[min(first + lane, len(rows) - 1)])
+            solve_panel(self.matrix, self.pivots, panel, panel[-1])
+            for lane in range(min(PANEL, len(rows) - first)):
+                for j in range(rows.shape[1]):
+                    rows[first + lane, j] = panel[j, lane]
 
     @compiled
     def variance_of(self, x: Array) -> float:

@@ -52,7 +52,7 @@ def symmetric_forms(matrix: Array, downdates: Array, panel: Array, out: Array) -
 
 @outlined
 def inverse_forms(unit: Array, pivots: Array, panel: Array, out: Array) -> None:
-    """xᵀ(UᵀDU)⁻¹x for each column x, which it uses up."""
+    """xᵀ(UᵀDU)⁻¹x for each column x, which it turns into U⁻ᵀx."""
     total = zero = simd.splat(0.0, PANEL)
     for i in range(0, len(unit), 4):
         sums = zero, zero, zero, zero
@@ -64,6 +64,21 @@ def inverse_forms(unit: Array, pivots: Array, panel: Array, out: Array) -> None:
             sums = add_four(sums, four_across(unit, k, i), solved)
             total = simd.multiply_add(simd.multiply(1.0 / pivots[k], solved), solved, total)
     simd.store(out, 0, total)
+
+
+@outlined
+def solve_panel(unit: Array, pivots: Array, panel: Array, scratch: Array) -> None:
+    """Multiply each column by (UᵀDU)⁻¹. `scratch` is as long as a row."""
+    inverse_forms(unit, pivots, panel, scratch)
+    zero = simd.splat(0.0, PANEL)
+    for i in range(len(unit) - 4, -1, -4):
+        sums = zero, zero, zero, zero
+        for k in range(len(unit) - 1, i + 3, -1):
+            sums = add_four(sums, _down(unit, i, k), _lanes(panel, k))
+        for k in range(i + 3, i - 1, -1):
+            solved = simd.multiply_add(-1.0, sums[k - i], simd.divide(_lanes(panel, k), pivots[k]))
+            simd.store(panel, (k, 0), solved)
+            sums = add_four(sums, _down(unit, i, k), solved)
 
 
 @outlined

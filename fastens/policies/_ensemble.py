@@ -64,13 +64,33 @@ class Ensemble(Exploration):
 
     @inlined
     def member(self, fit: Fit, number: int, out: Array) -> None:
-        self.sums.read(fit, number, 1.0, out)
+        self._signed_member(fit, number, 1.0, out)
 
     @inlined
     def deviate(self, fit: Fit, stream: Array, out: Array) -> None:
         """The sign goes on before the solve, where nothing waits for it."""
         number, sign = self._draw_member(stream)
-        self.sums.read(fit, number, sign, out)
+        self._signed_member(fit, number, sign, out)
+
+    @inlined
+    def _signed_member(self, fit: Fit, number: int, sign: float, out: Array) -> None:
+        sums = self.sums
+        if sums.is_solved(fit):
+            sums.read(number, sign, out)
+        else:
+            sums.read(number, sign, sums.work)
+            fit.solve(sums.work, out)
+
+    @inlined
+    def _write_members(self, fit: Fit, out: Array, panel: Array) -> None:
+        """A solve by the factors mostly waits for its own results, so many go side by side."""
+        if not fit.solver.factored:
+            for number in range(len(out)):
+                self.member(fit, number, out[number])
+            return
+        for number in range(len(out)):
+            self.sums.read(number, 1.0, out[number])
+        fit.solver.solve_rows(out, panel)
 
     @inlined
     def observe(self, fit: Fit, seen: Observation, stream: Array) -> None:

@@ -68,6 +68,12 @@ class Exploration(State):
         rescale(out, sign, out)
 
     @inlined
+    def _write_members(self, fit: Fit, out: Array, panel: Array) -> None:
+        """The first members, one in each row. `panel` is scratch."""
+        for number in range(len(out)):
+            self.member(fit, number, out[number])
+
+    @inlined
     def _draw_member(self, stream: Array) -> tuple[int, float]:
         variants = self.signs * self.members
         number = random.below(stream, variants) if variants > 1 else 0

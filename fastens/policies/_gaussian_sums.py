@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from fastens._runtime import Array, inlined, outlined
-from fastens.fits import Fit
 from fastens.kernels import random, simd
 from fastens.kernels.products import (
     add_multiples,
@@ -133,6 +132,6 @@ class GaussianSums(Buffered):
         self.seen[member] = self.filled
 
     @inlined
-    def read(self, fit: Fit, member: int, sign: float, out: Array) -> None:
+    def read(self, member: int, sign: float, out: Array) -> None:
         self.catch_up(member)
-        self._solve(fit, member, sign, out)
+        rescale(out, sign * self.decay, self.vectors[member])

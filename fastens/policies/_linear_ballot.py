@@ -10,6 +10,7 @@ from fastens.features import Context
 from fastens.kernels import random
 from fastens.kernels.forms import PANEL, panel_products, put_column
 from fastens.kernels.products import combine, copy
+from fastens.kernels.simd import whole_fours
 from fastens.policies._ballot import Ballot
 from fastens.policies._learner import Learner
 
@@ -36,7 +37,7 @@ class LinearBallot(Ballot):
             learner,
             **{"version": -1, "radius": 0.0, "centre": vector, "deviation": vector},
             members=np.zeros((min(learner.exploration.members, _KEPT_MEMBERS), vector.size)),
-            panel=np.zeros((vector.size, PANEL)),
+            panel=np.zeros((vector.size + 1, PANEL)),
             rows=np.zeros((CHUNK, vector.size)),
             queries=np.zeros((2 * PANEL, vector.size)),
             leaders=np.zeros(2 * PANEL * _DEEPEST, np.int64),
@@ -48,8 +49,7 @@ class LinearBallot(Ballot):
         spare = self.spare
         if self.version != player.version:
             overwrite(spare, player.learner)
-            for number in range(len(self.members)):
-                spare.exploration.member(spare.fit, number, self.members[number])
+            spare.exploration._write_members(spare.fit, self.members, self.panel)
             self.version = player.version
         random.seed(self.stream, self.key, 0, 1)
         self.radius = player.radius()
@@ -77,7 +77,7 @@ class LinearBallot(Ballot):
     @compiled
     def tabulate(self, player: Any, search: Search, context: Context, count: int, voters: int, is_repeat: bool) -> None:
         if not is_repeat:
-            size = (search.dim() + 3) & -4
+            size = whole_fours(search.dim())
             search.score_listed(self.indices, count, self.centre[:size], self.means)
             for i in range(count):
                 search.read(self.indices[i], self.rows[i, :size])

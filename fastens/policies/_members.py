@@ -1,4 +1,4 @@
-"""Ways to keep an ensemble's sums S_j. Each can `read` ±V⁻¹S_j for a member j."""
+"""Ways to keep an ensemble's sums S_j. Each can `read` ±S_j for a member j, or ±V⁻¹S_j if it `is_solved`."""
 
 import math
 from typing import Any, ClassVar
@@ -76,6 +76,10 @@ class Members(State):
         raise NotImplementedError
 
     @inlined
+    def is_solved(self, fit: Fit) -> bool:
+        return False
+
+    @inlined
     def reseed(self, stream: Array) -> None:
         random.seed_wide(self.streams, stream)
 
@@ -125,11 +129,6 @@ class Buffered(Members):
         if self.filled == self.capacity:
             self.flush()
 
-    @inlined
-    def _solve(self, fit: Fit, member: int, sign: float, out: Array) -> None:
-        rescale(self.work, sign * self.decay, self.vectors[member])
-        fit.solve(self.work, out)
-
     @outlined
     def flush(self) -> None:
         for group in range(self.seen.size):
@@ -175,9 +174,9 @@ class TiledSums(Buffered):
             )
 
     @inlined
-    def read(self, fit: Fit, member: int, sign: float, out: Array) -> None:
+    def read(self, member: int, sign: float, out: Array) -> None:
         self.catch_up(member // TILE)
-        self._solve(fit, member, sign, out)
+        rescale(out, sign * self.decay, self.vectors[member])
 
 
 class SolvedMembers(Members):
@@ -201,7 +200,7 @@ class SolvedMembers(Members):
 
     @compiled
     def add(self, fit: Fit, x: Array, factor: float) -> None:
-        targets, is_solved = self.targets, not fit.solver.factored
+        targets, is_solved = self.targets, self.is_solved(fit)
         direction = fit.solver.gain if is_solved else x
         for tile in range(len(self.vectors) // TILE):
             if self.law == GAUSSIAN:
@@ -231,9 +230,9 @@ class SolvedMembers(Members):
                 combine(total, pivots[j] * rotated[j], unit[j], total)
 
     @inlined
-    def read(self, fit: Fit, member: int, sign: float, out: Array) -> None:
-        if fit.solver.factored:
-            rescale(self.work, sign, self.vectors[member])
-            fit.solve(self.work, out)
-        else:
-            rescale(out, sign, self.vectors[member])
+    def is_solved(self, fit: Fit) -> bool:
+        return not fit.solver.factored
+
+    @inlined
+    def read(self, member: int, sign: float, out: Array) -> None:
+        rescale(out, sign, self.vectors[member])

@@ -132,6 +132,12 @@ def test_forms_of_a_panel(rng, V, size, waiting):
     assert_allclose(out, np.diag(X @ np.linalg.solve(V, X.T)), rtol=1e-10)
 
 
+def test_a_panel_is_solved(rng, V, size):
+    panel = (given := rng.standard_normal((size, forms.PANEL))).copy()
+    forms.solve_panel(*factors_of(V), panel, np.zeros(forms.PANEL))
+    assert_allclose(V @ panel, given, atol=1e-11)
+
+
 def test_products_of_a_panel(rng, size):
     rows, panel = rng.standard_normal((12, size)), rng.standard_normal((size, forms.PANEL))
     forms.panel_products(rows, 7, size - 1, panel, out := np.zeros((12, forms.PANEL)))

@@ -75,3 +75,12 @@ def test_chances_follow_learning(rng):
     for learn in (lambda: policy.update(X[0], 9.0), lambda: policy.merge(policy.statistics()), lambda: None):
         assert_allclose(policy.probabilities(X), np.bincount((policy.members() @ X.T).argmax(axis=1), minlength=9) / 22)
         learn()
+
+
+@pytest.mark.parametrize("options", [{}, {"algorithm": 2}, {"perturbation": "gaussian"}, {"forgetting": 0.9}], ids=str)
+def test_votes_under_the_factors_are_those_of_the_members(rng, options):
+    policy = fe.EnsembleSampling(6, ensemble_size=37, scale=3.0, solver="cholesky", seed=0, **options)
+    policy.update(rng.standard_normal((20, 6)), rng.standard_normal(20))
+    X = rng.standard_normal((11, 6))
+    votes = np.bincount((policy.members() @ X.T).argmax(axis=1), minlength=11)
+    assert policy.probabilities(X) == pytest.approx(votes / 74)
