@@ -48,9 +48,8 @@ class Columns:
     def table(self, items: Sequence[Any]) -> Array:
         """A row for each item, with 0 for the constant, which adds the same to every score."""
         if self._length >= 0 and _SEQUENCES.issuperset(map(type, items)):
-            layout = f"8x{self._format}{8 * (self._row.size - 1 - self._length)}x"  # x is a 0 byte
             try:
-                values = np.frombuffer(b"".join(starmap(_packer(layout), items)))
+                values = np.frombuffer(b"".join(starmap(_packer(self._length, self._row.size), items)))
                 if np.vdot(values, values) <= LIMIT**2:
                     return values.reshape(len(items), -1)
             except struct.error:  # another length, or no number
@@ -79,8 +78,9 @@ class Columns:
 
 
 @functools.lru_cache
-def _packer(layout: str) -> Callable[..., bytes]:
-    return struct.Struct(layout).pack
+def _packer(length: int, width: int) -> Callable[..., bytes]:
+    """From `length` numbers to a row that has 0 before and after them."""
+    return struct.Struct(f"8x{length}d{8 * (width - 1 - length)}x").pack
 
 
 def _are_numbers(values: Sequence[Any]) -> bool:

@@ -124,28 +124,24 @@ class FeaturedActions(_Growing):
 
     def draw(self, context: Any, actions: Sequence[Any]) -> tuple[int, float]:
         """The place of a choice among `actions`, and its chance."""
-        row, table = self._prepare(context, actions)
-        return self.policy.select(table, context=row, return_probabilities=True)
+        row, table = self._contexts.row(context), self._actions.table(actions)
+        return self._fitted(row.size, table.shape[1]).select(table, context=row, return_probabilities=True)
 
     def chances(self, context: Any, actions: Sequence[Any]) -> Array:
-        row, table = self._prepare(context, actions)
-        return self.policy.probabilities(table, context=row)
+        row, table = self._contexts.row(context), self._actions.table(actions)
+        return self._fitted(row.size, table.shape[1]).probabilities(table, context=row)
 
     def update(self, context: Any, action: Any, reward: Any) -> None:
         reward = self.checked_reward(reward)
         products = self._contexts.row(context)[:, None].dot(self._actions.row(action)[None])  # quicker than *
-        self._make_room()
-        self.policy.update(products.ravel(), reward)
+        self._fitted(*products.shape).update(products.ravel(), reward)
 
-    def _prepare(self, context: Any, actions: Sequence[Any]) -> tuple[Array, Array]:
-        row, table = self._contexts.row(context), self._actions.table(actions)
-        self._make_room()
-        return row, table
-
-    def _make_room(self) -> None:
-        if (widths := (self._contexts.width, self._actions.width)) != self._widths:
+    def _fitted(self, *widths: int) -> Any:
+        """The policy, widened if need be to contexts and actions of these widths."""
+        if widths != self._widths:
             new = self._ensemble(widths[0] * widths[1])
             if self.policy is not None:
                 places = np.arange(new.dim).reshape(widths)[: self._widths[0], : self._widths[1]].ravel()
                 carry_over(self.policy, new, places)
             vars(self).update(policy=new, _widths=widths)
+        return self.policy
