@@ -74,9 +74,20 @@ def next_key(stream: Array) -> int:
 
 
 @inlined
+def _to_uniform(word: int) -> float:
+    return int64(word >> uint64(11)) * 2.0**-53
+
+
+@inlined
 def uniform(stream: Array) -> float:
     """Uniform on [0, 1)."""
-    return int64(next_word(stream) >> uint64(11)) * 2.0**-53
+    return _to_uniform(next_word(stream))
+
+
+@inlined
+def second_uniform(stream: Array) -> float:
+    """What `uniform` will give after one more word, leaving the stream as it is."""
+    return _to_uniform(_step(_step(_read(stream))[1])[0])
 
 
 @inlined

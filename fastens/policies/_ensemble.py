@@ -70,6 +70,8 @@ class Ensemble(Exploration):
     def deviate(self, fit: Fit, stream: Array, out: Array) -> None:
         """The sign goes on before the solve, where nothing waits for it."""
         number, sign = self._draw_member(stream)
+        following = int(random.second_uniform(stream) * (self.signs * self.members))  # the first word breaks ties
+        self.sums.expect(following - self.members * (following >= self.members))
         self._signed_member(fit, number, sign, out)
 
     @inlined

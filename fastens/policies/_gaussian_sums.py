@@ -32,8 +32,11 @@ def _compress(block: Array, out: Array) -> None:
         start = k & -4
         clear(out[k])
         products = out[k, start:]
-        for i in range(len(block)):
-            combine(products, block[i, k], block[i, start:], products)
+        for column in range(start, block.shape[1], 4):
+            total = simd.splat(0.0, 4)
+            for i in range(len(block)):
+                total = simd.multiply_add(simd.item(block, (i, k)), simd.load(total, block, (i, column)), total)
+            simd.store(out, (k, column), total)
         squares = out[k, k]
         if squares < 1e-290:
             clear(products)
@@ -82,6 +85,11 @@ class GaussianSums(Buffered):
     def settle(self) -> int:
         """Rows go on waiting, since what a member draws depends on when it catches up."""
         return self.filled
+
+    @inlined
+    def expect(self, member: int) -> None:
+        simd.prefetch(self.seen, member)
+        _fetch_row(self.vectors, member)
 
     @inlined
     def after_flush(self) -> None:

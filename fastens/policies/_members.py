@@ -80,6 +80,10 @@ class Members(State):
         return False
 
     @inlined
+    def expect(self, member: int) -> None:
+        """A hook for fetching a member that is likely to be read next."""
+
+    @inlined
     def reseed(self, stream: Array) -> None:
         random.seed_wide(self.streams, stream)
 
