@@ -77,7 +77,7 @@ class State:
         header[0], words = 8 * size, aligned_zeros((size,), np.int64)
         words[: len(header)] = header
         for slot, part in parts:
-            words[header[slot] // 8 :].view(part.dtype)[: part.size] = part.ravel()
+            _copy_onto_zeros(words[header[slot] // 8 :].view(part.dtype)[: part.size], part.ravel())
         kind = state_type(type(self), tuple(fields))
         self.__dict__.update(_words=words, _address=_address_of(words), _numba_type_=kind, _links=links)
 
@@ -222,6 +222,17 @@ def _allocate(make: Callable[..., Array], size: int) -> tuple[Array, int, int]:
     address = ctypes.addressof(_first_byte(raw))
     start = -address % _LINE_BYTES
     return raw, start, address + start
+
+
+def _copy_onto_zeros(target: Array, source: Array) -> None:
+    """Each level of a nested state copies those below. Skipping long stretches of zeros leaves their pages unused."""
+    if source.nbytes <= _SMALL_BYTES:
+        target[...] = source
+        return
+    target, source = target.view(np.uint8), source.view(np.uint8)
+    for start in range(0, source.size, _SMALL_BYTES):
+        if (stretch := source[start : start + _SMALL_BYTES]).max():
+            target[start : start + _SMALL_BYTES] = stretch
 
 
 def _address_of(array: Array) -> int:

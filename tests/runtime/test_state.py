@@ -161,3 +161,9 @@ def test_ctrl_c_in_a_call_is_a_keyboard_interrupt(rng):
                 turn_until_interrupted()
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+def test_a_large_field_that_is_nearly_all_zeros_is_copied_whole():
+    values = np.zeros((3, 200_001))
+    values[0, 0], values[1, 131_000], values[2, -1] = 1.0, -0.0, -2.0
+    assert State(inner=State(values=values, after=np.ones(3))).inner.values.tobytes() == values.tobytes()
