@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from fastens._runtime import Array, compiled, inlined
 from fastens.kernels import simd
+from fastens.kernels.forms import _down
 from fastens.kernels.products import add_four
 
 TOP, START, SECOND, RESULTS = range(4)
@@ -32,12 +33,6 @@ def copy_rows(out: Array, matrix: Array, start: int) -> None:
         simd.store(target, j, _as_lanes_of(out, simd.load(simd.splat(0.0, 8), source, j)))
     for j in range(out.size & -8, out.size):
         target[j] = source[j]
-
-
-@inlined
-def _down(rows: Array, row: int, j: int) -> tuple[float, float, float, float]:
-    a, b = simd.item(rows, (row, j)), simd.item(rows, (row + 1, j))
-    return a, b, simd.item(rows, (row + 2, j)), simd.item(rows, (row + 3, j))
 
 
 @inlined

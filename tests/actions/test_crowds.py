@@ -50,6 +50,14 @@ def test_one_new_row_among_copies_is_found(rng, place):
     assert catalogue.argmax(query) == 900
 
 
+def test_an_early_row_that_becomes_a_copy_wins(rng):
+    features = FEATURES["few"](rng, 1000, 11)
+    query = features[(features != features[0]).any(axis=1)][0]
+    catalogue = fe.FiniteActions(features)
+    catalogue.replace(0, query)
+    assert catalogue.argmax(query) == 0
+
+
 def test_rows_that_differ_only_in_a_tiny_column_are_not_copies(rng):
     features = np.column_stack([np.ones(700), 1e-30 * rng.permutation(700), np.zeros((700, 9))])
     assert fe.FiniteActions(features).argmax(np.eye(11)[1]) == features[:, 1].argmax()
@@ -75,6 +83,13 @@ def test_hubs_that_nearly_tie(rng, dim, noise):
     assert [catalogue.argmax(query) for query in queries] == expected
     assert catalogue.rank(queries, 2)[:, 0].tolist() == expected
     assert catalogue._store.stock.shelf.codes.hubs.count > 2 or noise > 1e-4
+
+
+def test_a_crowd_whose_scores_differ_only_by_their_rounding(rng):
+    """Opposite crowds put the centre at 0, so that only the hubs' own margin covers that rounding."""
+    half, queries = FEATURES["last bits"](rng, 400, 61), rng.standard_normal((100, 61))
+    features = np.vstack([half, -half])
+    assert fe.FiniteActions(features).rank(queries, 1)[:, 0].tolist() == best_of(features, queries)
 
 
 @pytest.mark.parametrize("noise", [1e-4, 1e-9])

@@ -174,6 +174,16 @@ def test_the_shortlist_is_read_far_enough(rng):
     assert settled > 100
 
 
+@pytest.mark.parametrize("is_appended", [False, True])
+def test_the_shortlist_allows_for_a_long_row_that_points_elsewhere(rng, is_appended):
+    catalogue = fe.FiniteActions(np.vstack([on_sphere(rng, 6000, 3), [0, 0.5 if is_appended else 40, 0]]))
+    catalogue.append([0, 0, 0])  # which leaves room for more
+    index = catalogue.append([0, 40, 0])[0] if is_appended else 6000
+    for _ in range(60):
+        catalogue.argmax([1.0, 0.0, 0.0])
+    assert catalogue.argmax([1.0, 0.03, 0.0]) == index
+
+
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     """Memory-mapped whole numbers, enough for batches to share passes and for threads to split a query."""

@@ -81,7 +81,7 @@ class Codes(State):
     copies: Copies
     fine: Rounding
     coarse: Rounding
-    extent: float  # the largest ‖z‖; infinite if the codes do not say where every row lies in the frame
+    extent: float  # the largest ‖z‖; infinite where a shortlist would not pay, as with misfits or hubs
     searcher: int  # the address of `search_screened`
     row: Array
 

@@ -70,8 +70,6 @@ class Sieve(State):
             return False
         if codes.hubs.count > 1:
             codes.hubs.level(self.probe, scan.scores, self.drops)
-        else:  # another catalogue may have left one
-            self.drops[0] = 0.0
         return True
 
     @inlined
