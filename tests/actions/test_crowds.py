@@ -85,11 +85,13 @@ def test_hubs_that_nearly_tie(rng, dim, noise):
     assert catalogue._store.stock.shelf.codes.hubs.count > 2 or noise > 1e-4
 
 
-def test_a_crowd_whose_scores_differ_only_by_their_rounding(rng):
+def test_a_hub_allows_for_the_rounding_of_a_score(rng):
     """Opposite crowds put the centre at 0, so that only the hubs' own margin covers that rounding."""
-    half, queries = FEATURES["last bits"](rng, 400, 61), rng.standard_normal((100, 61))
+    half, queries = np.tile(on_sphere(rng, 61), (1100, 1)), rng.standard_normal((100, 61))
     features = np.vstack([half, -half])
-    assert fe.FiniteActions(features).rank(queries, 1)[:, 0].tolist() == best_of(features, queries)
+    catalogue = fe.FiniteActions(features)
+    for query, best in zip(queries, best_of(features, queries), strict=True):
+        assert catalogue.argmax(query) == catalogue.argmax(query) == best  # the second starts at the winner's score
 
 
 @pytest.mark.parametrize("noise", [1e-4, 1e-9])
