@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastens._runtime import Array, check
-from fastens.actions import ActionSet, Binding, Request, choose, solve
+from fastens.actions import ActionSet, Binding, Request, choose, serve, solve
 from fastens.features import Context, cross_rows
-from fastens.policies._base import magnitudes
+from fastens.policies._base import NO_ROWS, magnitudes
 from fastens.policies._inputs import Inputs
 from fastens.policies._shortcuts import BRIEF_WORK
 
@@ -31,6 +31,7 @@ class Calls(Inputs):
     def _choose_in(self, contexts: Array, rows: Array, with_chance: bool) -> Any:
         chances = self._order(_ONE_REQUEST, contexts, int(with_chance))
         index = choose(np.ascontiguousarray(rows), self._server)
+        self._shortcuts.open()
         return (index, chances.item()) if with_chance else index
 
     def _select_vectors(self, actions: ActionSet, size: int | None, finite_only: dict[str, Any]) -> Array:
@@ -53,6 +54,10 @@ class Calls(Inputs):
         pad: int | None,
         with_chances: bool,
     ) -> tuple[Array, Array]:
+        if actions is self._shortcuts.catalogue and context is size is None and with_chances is False:
+            player, request = self._playing(), Request(k, mask, candidates, exclude, pad)
+            player.make_room(actions)
+            return request.result(serve(actions, request, player)), NO_ROWS
         found: dict[str, Any] = {}
         rows, contexts, batch = self._finite(actions, context, size, found, "rank")
         request = Request(k, mask, candidates, exclude, pad, batch)
