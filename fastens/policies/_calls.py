@@ -54,7 +54,7 @@ class Calls(Inputs):
         pad: int | None,
         with_chances: bool,
     ) -> tuple[Array, Array]:
-        if actions is self._shortcuts.catalogue and context is size is None and with_chances is False:
+        if context is size is None and with_chances is False and self._shortcuts.catalogue is actions:
             player, request = self._playing(), Request(k, mask, candidates, exclude, pad)
             player.make_room(actions)
             return request.result(serve(actions, request, player)), NO_ROWS

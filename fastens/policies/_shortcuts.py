@@ -30,7 +30,7 @@ class Shortcuts:
         self.update: Callable[..., int] = _declined
         self.ready_select: Callable[..., int] | None = None
         self.ready_update: Callable[..., int] | None = None
-        self.catalogue: object = self  # the last one whose dim and columns were checked
+        self.catalogue: Any = self  # the last one whose dim and columns were checked
         self.bound: object = self  # the one that `select` chooses from
         self.binding: Any = None
         self.bare_calls = 0
