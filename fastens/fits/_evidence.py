@@ -39,6 +39,8 @@ class Evidence(State):
     negated: Array  # the same, in the other order
     couplings: Array  # the squares of the off-diagonal of A
     shifts: Array  # δ for each candidate
+    pivots: Array
+    products: Array  # of pivots, whose logarithm `log_dets` has yet to take
     log_dets: Array
     gains: Array
     regularization: float
@@ -47,7 +49,7 @@ class Evidence(State):
         vector, grid = np.zeros(simd.padded(dim)), np.zeros(_CANDIDATES)
         vectors = dict.fromkeys(("deviation", "couplings"), vector)
         vectors |= dict.fromkeys(("pair", "negated"), np.zeros((2, vector.size)))
-        grids = dict.fromkeys(("shifts", "log_dets", "gains"), grid)
+        grids = dict.fromkeys(("shifts", "pivots", "products", "log_dets", "gains"), grid)
         super().__init__(regularization=0.0, **vectors, **grids, matrix=np.zeros((vector.size * surveys, vector.size)))
 
     @outlined
@@ -74,15 +76,19 @@ class Evidence(State):
         penalty = self._reflect(self.deviation, dim)
         for k in range(dim - 1, 0, -1):
             self.couplings[k] = self._reflect(matrix[k], k)
+        shifts, pivots, products = self.shifts, self.pivots, self.products
         for k in range(_CANDIDATES):
-            shift, pivot, product = self.shifts[k], 1.0, 1.0
-            least, inverse_ratio = min(1.0 + shift, 1.0), 1.0 / (1.0 + shift)  # as A lies between 0 and I
-            for j in range(dim):
-                pivot = max(1.0 + shift * (matrix[j, j] - shift * self.couplings[j] / pivot), least)
-                product *= pivot * inverse_ratio
+            pivots[k] = products[k] = 1.0
+        for j in range(dim):  # outermost, as each candidate's pivots are a chain of divisions
+            for k in range(_CANDIDATES):
+                shift = shifts[k]
+                pivot = 1.0 + shift * (matrix[j, j] - shift * self.couplings[j] / pivots[k])
+                pivots[k] = pivot = max(pivot, min(1.0 + shift, 1.0))  # as A lies between 0 and I
+                products[k] = product = products[k] * (pivot * (1.0 / (1.0 + shift)))
                 if not 1e-200 < product < 1e200 or j == dim - 1:
-                    self.log_dets[k], product = self.log_dets[k] + math.log(product), 1.0
-            self.gains[k] += shift * penalty / pivot
+                    self.log_dets[k], products[k] = self.log_dets[k] + math.log(product), 1.0
+        for k in range(_CANDIDATES):
+            self.gains[k] += shifts[k] * penalty / pivots[k]
 
     @compiled
     def _reflect(self, vector: Array, length: int) -> float:

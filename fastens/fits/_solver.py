@@ -255,8 +255,9 @@ class Solver(State):
 
     @outlined
     def write_inverse(self, out: Array) -> None:
+        self.pending.mirror(self.matrix)
         for j in range(len(out)):
-            if self.factored or self.pending.count or self.pending.is_stale:
+            if self.factored or self.pending.count:
                 clear(self.work)
                 self.work[j] = 1.0
                 self.solve(self.work, out[j])
