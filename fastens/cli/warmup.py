@@ -65,6 +65,9 @@ def _warm_policy(policy: Any) -> None:
     _warm_shared(build(_DIM, options))
     _warm_arms(fe.PerArm(build(_DIM, options), _DIM))
     _warm_long_calls(build(_WIDE_DIM, options))
+    rare = build(_DIM, options | {"forgetting": 0.5, "link": "logistic"})  # each compiles only for those who ask
+    fe.PerArm(rare, _DIM).update(_ROWS[0], 0, 1.0)
+    rare.update(_ROWS[0], 1.0)
     if design["policy"] == "ensemble":
         _warm_adapters(*(build(_DIM, options | {"solver": solver}) for solver in ("cholesky", "auto")))
 

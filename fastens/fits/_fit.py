@@ -5,7 +5,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastens._runtime import Array, State, borrow, compiled, inlined, outlined, require, shared
+from fastens._runtime import (
+    Array,
+    State,
+    borrow,
+    call_kernel,
+    compiled,
+    inlined,
+    kernel_address,
+    outlined,
+    require,
+    shared,
+)
 from fastens.fits._links import IDENTITY, LINKS, REWARD_RANGES, Link, implicit_step, mean_and_slope
 from fastens.fits._prior import Prior
 from fastens.fits._solver import Solver
@@ -33,10 +44,12 @@ class Observation(State):
     is_prior: int
     target: float  # what θ̂ is fitted to in `row`
     constant: float  # the same for a reward of 1
+    error: float  # as `Solver.follow` gives it
+    baseline_error: float
     scratch: Array
 
     def __init__(self, dim: int) -> None:
-        numbers = dict.fromkeys(("reward", "weight", "residual", "target", "constant"), 0.0)
+        numbers = dict.fromkeys(("reward", "weight", "residual", "target", "constant", "error", "baseline_error"), 0.0)
         nothing = shared(np.zeros(0))
         super().__init__(x=nothing, row=nothing, is_prior=0, **numbers, scratch=np.zeros(padded(dim)))
 
@@ -107,6 +120,7 @@ class Fit(State):
     waiting_target: float
     waiting_weight: float
     link: int
+    stepper: int  # the address of `_step_under_link`, which only a fit with a link compiles
     least_reward: float
     greatest_reward: float
     forgetting: float
@@ -117,7 +131,14 @@ class Fit(State):
     def __init__(self, prior: Prior, solver: Solver, link: Link, forgetting: float) -> None:
         least, greatest = REWARD_RANGES[LINKS.index(link)]
         super().__init__(
-            **{"dim": prior.dim, "steps": 0, "lags": 0, "link": LINKS.index(link), "forgetting": forgetting},
+            **{
+                "dim": prior.dim,
+                "steps": 0,
+                "lags": 0,
+                "stepper": 0,
+                "link": LINKS.index(link),
+                "forgetting": forgetting,
+            },
             **{"least_reward": least, "greatest_reward": greatest, "waiting_target": 0.0, "waiting_weight": 0.0},
             theta=prior.mean,
             rotated=solver.matrix @ prior.mean * solver.factored,
@@ -125,6 +146,8 @@ class Fit(State):
             prior=prior,
             solver=solver,
         )
+        if self.link != IDENTITY:
+            self.stepper = kernel_address(Fit._step_under_link, self._numba_type_, Observation(0)._numba_type_)
 
     def check(self) -> None:
         require(np.logical_and(self.steps >= 0, self.steps < 2**62), "steps")
@@ -202,12 +225,13 @@ class Fit(State):
         if self.link == IDENTITY:
             seen.set(x, reward, weight, reward - dot(x, self.theta), math.sqrt(weight))
         else:
-            self._step_under_link(seen, x, reward, weight)
+            seen.set(x, reward, weight, 0.0, 1.0)
+            call_kernel(self.stepper, (self, seen))
 
     @outlined
-    def _step_under_link(self, seen: Observation, x: Array, reward: float, weight: float) -> None:
+    def _step_under_link(self, seen: Observation) -> None:
         """θ̂ moves here and not in `follow`, because the target that would move it as far can overflow."""
-        direction = seen.scratch
+        x, reward, weight, direction = seen.x, seen.reward, seen.weight, seen.scratch
         self.solve(x, direction)
         variance = max(dot(x, direction), _LEAST_VARIANCE)
         shift, slope, residual = implicit_step(

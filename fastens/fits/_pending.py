@@ -41,6 +41,10 @@ class Pending(State):
     def check(self) -> None:
         require(np.logical_and(self.count >= 0, self.count <= self.rows.shape[-2]), "the count of pending rows")
 
+    def subtracted_from(self, matrix: Array) -> Array:
+        """V⁻¹, of which a wide one is right only in its lower half. Rows wait only for a lone solver."""
+        return matrix - self.rows[: self.count].T @ self.rows[: self.count] if self.rows.size else matrix
+
     @inlined
     def multiply(self, matrix: Array, vector: Array, out: Array) -> None:
         """out = V⁻¹ vector, where `out` is another array."""

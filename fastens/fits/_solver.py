@@ -87,7 +87,7 @@ class Solver(State):
         require(np.minimum(self.growth, self.trace) > 0, "growth or trace")
         require((np.diagonal(self.matrix, axis1=-2, axis2=-1) > 0).all(axis=-1) | (self.unsafe == 1), "matrix")
         try:
-            np.linalg.cholesky(self.matrix[np.equal(self.factored + self.unsafe, 0)])
+            np.linalg.cholesky(self.pending.subtracted_from(self.matrix)[np.equal(self.factored + self.unsafe, 0)])
         except np.linalg.LinAlgError:
             raise ValueError("matrix is not positive definite") from None
 
@@ -276,6 +276,6 @@ class Solver(State):
 
     @outlined
     def _factor_into(self, unit: Array) -> None:
-        """The pivots go to `gain`."""
+        """The pivots go to `gain`, so this must not come between `add` and those who follow it."""
         self.write_inverse(unit)
         factor_inverse(unit, self.gain, self.work)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastens._runtime import Array, State, compiled, inlined, outlined, require
+from fastens._runtime import Array, State, call_kernel, compiled, inlined, kernel_address, outlined, require
 from fastens.fits import BLOCK, BLOCKS_FROM_DIM, IDENTITY, Baseline, Block, Fit, Observation
 from fastens.kernels import random
 from fastens.kernels.products import copy_row, dot, rescale
@@ -13,6 +13,22 @@ from fastens.policies._exploration import Exploration
 
 _DEEPEST_DISCOUNT = 1e-3  # at one go, before the prior is restored: members lose a share of their digits
 _FORGOTTEN = 1e-300
+
+
+@inlined
+def _follow(fit: Fit, baseline: Baseline, seen: Observation, sign: float) -> None:
+    seen.error = fit.follow(seen, sign)
+    if baseline.dim:
+        seen.baseline_error = baseline.follow(fit, seen, seen.error, sign)
+    elif fit.solver.factored and fit.link == IDENTITY:
+        fit.substitute_with(fit.theta)
+
+
+@outlined
+def _add_row(fit: Fit, baseline: Baseline, seen: Observation, squares: float, sign: float) -> None:
+    """Apart from the exploration, so that all policies share its code."""
+    fit.solver.add(seen.row, squares, sign)
+    _follow(fit, baseline, seen, sign)
 
 
 class Learner(State):
@@ -23,8 +39,7 @@ class Learner(State):
     exploration: Any
     stream: Array  # for `observe`, so that learning leaves the draws of choices alone
     seen: Observation
-    error: float  # of the last row
-    baseline_error: float
+    forgetter: int  # the address of `_forget`, which only a learner that forgets compiles
     takes_blocks: int
     may_lag: int  # whether `learn` may put a row off until the next draw
 
@@ -33,14 +48,15 @@ class Learner(State):
         super().__init__(
             takes_blocks=is_plain and fit.dim >= BLOCKS_FROM_DIM,
             may_lag=is_plain,
-            error=0.0,
-            baseline_error=0.0,
+            forgetter=0,
             stream=random.new_stream(),
             seen=Observation(fit.dim),
             baseline=Baseline(fit.dim * (per_arm and fit.link == IDENTITY)),
             fit=fit,
             exploration=exploration,
         )
+        if fit.prior.restored:
+            self.forgetter = kernel_address(Learner._forget, self._numba_type_)
 
     def check(self) -> None:
         solver = self.fit.solver
@@ -65,7 +81,7 @@ class Learner(State):
         """The fit must `catch_up` before anything but a draw reads it."""
         fit = self.fit
         if fit.prior.restored:
-            self._forget()
+            call_kernel(self.forgetter, (self,))
         fit.weigh(self.seen, x, reward, weight)
         fit.steps += 1
         if self.may_lag and fit.solver.factored:
@@ -80,17 +96,7 @@ class Learner(State):
         squares = dot(row, row)
         if sign > 0.0 and solver.must_factor(squares, self.fit.tally.mass, 1.0):
             self.factor()
-        solver.add(row, squares, sign)
-        self._follow(sign)
-
-    @inlined
-    def _follow(self, sign: float) -> None:
-        fit = self.fit
-        self.error = fit.follow(self.seen, sign)
-        if self.baseline.dim:
-            self.baseline_error = self.baseline.follow(fit, self.seen, self.error, sign)
-        elif fit.solver.factored and fit.link == IDENTITY:
-            fit.substitute_with(fit.theta)
+        _add_row(self.fit, self.baseline, self.seen, squares, sign)
 
     @compiled
     def _observe(self) -> None:
@@ -149,7 +155,7 @@ class Learner(State):
             fit.weigh(self.seen, x, rewards[i], weights[i])
             fit.steps += 1
             block.record(i, fit.solver)
-            self._follow(1.0)
+            _follow(fit, self.baseline, self.seen, 1.0)
             self._observe()
         return True
 

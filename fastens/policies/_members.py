@@ -35,7 +35,9 @@ class Members(State):
     count: int
     dim: int
     vectors: Array
-    streams: Array  # a column for each two members, which makes a wide stream for each tile of eight
+    streams: (
+        Array  # a column for each two members, which makes a wide stream for each tile; Gaussians use its first row
+    )
     stream_count: int
     work: Array
 
@@ -184,7 +186,7 @@ class TiledSums(Buffered):
 
 
 class SolvedMembers(Members):
-    """Algorithm 2: vectors[j] is V⁻¹S_j itself, so a read costs O(d). It draws the targets of `TiledSums`.
+    """Algorithm 2: vectors[j] is V⁻¹S_j itself, so a read costs O(d). Its bounded targets are those of `TiledSums`.
 
     That recursion drifts where V⁻¹ itself would, so once V is factored, vectors[j] is S_j.
     """

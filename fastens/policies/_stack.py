@@ -207,7 +207,7 @@ class Stack(State):
         if learner.fit.link != IDENTITY:
             weight = max(learner.seen.constant * learner.seen.constant, min(weight, 1e-300))
         self.pool(forgetting, weight, weight * (reward - self.origin))
-        error = learner.error - self.centre() * learner.baseline_error
+        error = learner.seen.error - self.centre() * learner.seen.baseline_error
         self.pool_errors(forgetting, error * error, error * error)
         self.refresh(arm)
 

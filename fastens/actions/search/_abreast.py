@@ -67,7 +67,7 @@ def _read(search: Search, first: int, strip: Array) -> Array:
         copy_rows(strip[:count], matrix.singles, first)
     else:
         copy_rows(strip[:count], matrix.doubles, first)
-    rows = strip[: (count + 3) & -4]
+    rows = strip[: simd.whole_fours(count)]
     for row in range(count * search.scan.leaders.filter.is_open, len(rows)):
         if not search.allows(first + row):
             rows[row, 0] = math.nan

@@ -148,7 +148,7 @@ class Sieve(State):
     def _level(self, rank: int) -> float:
         """About the bound that has this rank among those held."""
         if rank <= _BY_LANES and 4 * rank <= TOPS * self.held:
-            for place in range(self.held, (self.held + 3) & -4):
+            for place in range(self.held, simd.whole_fours(self.held)):
                 simd.store(self.tops, place * TOPS, simd.splat(float32(-math.inf), TOPS))
             sample = _load(self.tops, 0)
             for place in range(4, self.held, 4):
