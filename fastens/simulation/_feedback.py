@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastens._runtime import Array, State, inlined, outlined
-from fastens.kernels.products import rescale
+from fastens.kernels.products import copy
 from fastens.kernels.simd import padded
 
 
@@ -53,7 +53,7 @@ class Feedback(State):
         if self.skips_silence and math.isnan(reward):
             return 0
         slot = self.head
-        rescale(self.rows[slot], 1.0, x)
+        copy(self.rows[slot], x)
         self.indices[slot], self.rewards[slot] = index, reward
         self.head = slot + 1 if slot + 1 < self.rewards.size else 0
         self.waiting += 1

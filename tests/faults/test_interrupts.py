@@ -1,6 +1,7 @@
 """Wherever Ctrl-C or a fork cuts a call, it took place or did not, and the object works on from any thread."""
 
 import copy
+import gc
 import io
 import itertools
 import os
@@ -76,6 +77,13 @@ CALLS = {
 }
 
 
+@pytest.fixture
+def sweep_up():
+    """An archive that Ctrl-C abandons complains as it is collected, which must not fall on some later test."""
+    yield
+    gc.collect()
+
+
 @pytest.fixture(params=CALLS)
 def case(request):
     """A maker of equal policies, a call, and a check of a policy on which that call was cut."""
@@ -103,6 +111,7 @@ def case(request):
     return make, call, check
 
 
+@pytest.mark.usefixtures("sweep_up")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a generator's clean-up
 def test_ctrl_c_at_each_moment(case):
     make, call, check = case
@@ -117,6 +126,7 @@ def test_ctrl_c_at_each_moment(case):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
 @pytest.mark.timeout(method="thread")  # the other method uses the same timer
+@pytest.mark.usefixtures("sweep_up")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_from_a_timer(case, rng):
     make, call, check = case
@@ -139,6 +149,7 @@ def test_ctrl_c_from_a_timer(case, rng):
         signal.signal(signal.SIGALRM, previous)
 
 
+@pytest.mark.usefixtures("sweep_up")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_that_leaves_a_member_of_an_archive_open_is_passed_on(tmp_path, monkeypatch):
     def press(member, *_):
