@@ -53,7 +53,9 @@ def frame_numbers(values: Any, name: str) -> Any:
     """A frame as something that `numpy.asarray` reads rightly; anything else as it is."""
     if type(values) in _PLAIN or hasattr(type(values), "iloc") or (frame := as_frame(values)) is None:
         return values
+    import narwhals
+
     for column, dtype in frame.schema.items():
-        if not (dtype.is_numeric() or dtype.is_boolean()):  # Polars would turn a date into a number
+        if not (dtype.is_numeric() or dtype == narwhals.Boolean):  # Polars would turn a date into a number
             raise TypeError(f"{name} must hold real numbers only, but its column {column!r} holds {dtype}")
     return frame.to_numpy()

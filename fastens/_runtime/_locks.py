@@ -1,13 +1,42 @@
 """Changes that neither another thread, a fork nor Ctrl-C can see half made."""
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from typing import Any
+
+
+class _CarefulLock:
+    """Python 3.14 may answer Ctrl-C between a C `__enter__` and its block, and never call `__exit__`.
+
+    That is CPython's gh-148874. It does not look for signals as a Python function returns.
+    """
+
+    __slots__ = ("__exit__", "__weakref__", "_depth", "acquire", "release")
+
+    def __init__(self, lock: Any) -> None:
+        self.acquire, self.release, self._depth = lock.acquire, lock.release, lock._recursion_count
+        self.__exit__ = lock.__exit__  # in C, as a Python function could be cut short as it is entered
+
+    def __enter__(self) -> None:
+        depth = self._depth()
+        try:
+            self.acquire()
+        except BaseException:
+            if self._depth() > depth:
+                self.release()
+            raise
+
+
+def _careful(lock: Any) -> Any:
+    return _CarefulLock(lock) if sys.version_info >= (3, 14) else lock
+
 
 _PATIENCE_SECONDS = 0.05
 _locks: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()
-_registry = threading.RLock()
+_registry = _careful(threading.RLock())
 _held: "dict[int, list[threading.RLock]]" = {}  # by each thread that is about to fork
 
 
@@ -17,8 +46,9 @@ def new_lock() -> "threading.RLock":
 
 
 def hold_during_fork(lock: "threading.RLock") -> "threading.RLock":
+    """Use the lock that this returns."""
     with _registry:
-        _locks.add(lock)
+        _locks.add(lock := _careful(lock))
     return lock
 
 

@@ -18,7 +18,7 @@ import fastens
 from fastens._runtime import check, write_atomically
 from fastens._runtime._memory import cgroup_limits
 
-FRAMES = [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch]
+FRAMES = [pd.DataFrame, pl.DataFrame, pa.table, pa.RecordBatch.from_pydict]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs pipes and descriptors with paths")
 
 

@@ -9,9 +9,9 @@ def run_until(moment, call, *arguments):
 
     def press(frame, event, argument):
         nonlocal passed
-        if event != "c_call" and frame.f_globals.get("__name__", "fastens.").startswith(
-            "fastens."
-        ):  # compiled code has none
+        is_ours = frame.f_globals.get("__name__", "fastens.").startswith("fastens.")  # compiled code has no name
+        starts_block = event == "return" and frame.f_code.co_qualname == "_CarefulLock.__enter__"  # never answered
+        if is_ours and event != "c_call" and not starts_block:
             passed += 1
             if passed == moment:
                 raise KeyboardInterrupt

@@ -105,6 +105,7 @@ def test_results_and_tables_open(tmp_path):
     assert things["labelled"].names[0] == things["catalogue"].names[0] == "x"
 
 
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="NumPy 1 cannot open a generator that NumPy 2 pickled")
 def test_adapters_open():
     regressor, river, (labelled, featured) = map(opened, ("sklearn", "river", "coba"))
     assert_allclose(regressor.predict(QUERIES), EXPECTED["sklearn"]["predict"], atol=1e-10)

@@ -41,7 +41,9 @@ def test_a_policy_stepped_from_python_repeats_its_compiled_run(problem):
     options = {"horizon": 50, "seed": 9, "delay": 3, "batch": 2, "trace": True, "record": 7}
     results = fe.compare({"compiled": make(None), "plain": make}, PROBLEMS[problem], **options)
     for name in ("actions", "rewards", "regret", "reward"):
-        assert_allclose(*(getattr(result, name) for result in results.values()), atol=1e-9, strict=True)
+        compiled, plain = (getattr(result, name) for result in results.values())
+        assert (compiled.shape, compiled.dtype) == (plain.shape, plain.dtype)
+        assert_allclose(compiled, plain, atol=1e-9)
 
 
 def test_every_run_has_the_same_instance_and_noise_and_a_generator_of_its_own(rng):
