@@ -163,6 +163,7 @@ def test_plot_flags_reach_the_picture(capsys, monkeypatch):
     assert len(figures[-1].axes[0].lines[0].get_xdata()) == 3
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # as outside pytest; an old Matplotlib has some
 @pytest.mark.parametrize("name", ["a.pgf", "a.png"])
 def test_a_plot_that_needs_an_absent_tex_is_refused_before_the_run(name, capsys, monkeypatch):
     monkeypatch.setenv("PATH", "")
