@@ -110,15 +110,22 @@ def multiply_lower(matrix: Array, vector: Array, out: Array) -> None:
 
 
 @inlined
+def _add_square_block(matrix: Array, row: int, column: int, weight: float, factors: Any, part: Any) -> None:
+    a, b = simd.multiply(factors[0], part), simd.multiply(factors[1], part)
+    squares = a, b, simd.multiply(factors[2], part), simd.multiply(factors[3], part)
+    store_four(matrix, row, column, add_four(load_four(matrix, row, column, part), squares, weight))
+
+
+@inlined
 def add_square(matrix: Array, weight: float, g: Array, is_half: bool) -> None:
     """matrix += weight · ggᵀ over whole fours, or over what `multiply_lower` reads. It stays exactly symmetric."""
     whole = len(matrix) & -4
     for row in range(whole - 4, -1, -4):  # backwards, to start on the rows that a product left in the cache
-        a, b, c, d = _four_items(g, row)
-        for column in range(0, lower_length(row, whole) if is_half else whole, 4):
-            part = simd.load(simd.splat(0.0, 4), g, column)
-            squares = simd.multiply(a, part), simd.multiply(b, part), simd.multiply(c, part), simd.multiply(d, part)
-            store_four(matrix, row, column, add_four(load_four(matrix, row, column, part), squares, weight))
+        factors, length = _four_items(g, row), lower_length(row, whole) if is_half else whole
+        for column in range(0, length & -8, 8):
+            _add_square_block(matrix, row, column, weight, factors, simd.load(simd.splat(0.0, 8), g, column))
+        if length & 4:
+            _add_square_block(matrix, row, length - 4, weight, factors, simd.load(simd.splat(0.0, 4), g, length - 4))
 
 
 @compiled

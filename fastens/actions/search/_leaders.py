@@ -12,6 +12,20 @@ from fastens.kernels.random import mix
 
 EMPTY = -1  # the index of a place that no row has taken
 _AT_ONCE = 16  # scores; a buffer given to `offer_scores` has a multiple of this length
+_GROUPS = 32
+
+
+@outlined
+def _reached_by(rank: int, scores: Array, count: int) -> float:
+    """A score that at least `rank` rows reach: that of this rank among the best of each group."""
+    tops = simd.splat(-math.inf, _GROUPS)
+    for first in range(0, count - _GROUPS + 1, _GROUPS):
+        tops = simd.maximum(simd.load(tops, scores, first), tops)
+    level = -math.inf
+    for group in range(_GROUPS):  # with no branch, as each would be a guess
+        top = simd.lane(tops, group)
+        level = max(level, top if simd.count_bits(simd.lanes_at_least(tops, top)) >= rank else -math.inf)
+    return level
 
 
 class Leaders(State):
@@ -87,6 +101,12 @@ class Leaders(State):
             self._replace_root(score, index, self.size)
             self.floor = max(self.floor, self.scores[0])
 
+    @inlined
+    def foresee(self, scores: Array, count: int) -> None:
+        """Raise the floor before these allowed rows are offered, so that few enter the heap only to leave it."""
+        if count >= 2 * _GROUPS and self.size <= _GROUPS and not self.is_full():
+            self.floor = max(self.floor, _reached_by(self.size, scores, count))
+
     @compiled
     def offer_scores(self, scores: Array, start: int, count: int, top: float) -> None:
         """Offer rows from `start` on, given their scores and the largest of these."""
@@ -101,6 +121,8 @@ class Leaders(State):
             if found == 1 and top > self.scores[0]:
                 self.scores[0], self.indices[0] = top, start + index
                 return
+        elif self.filter.is_open:
+            self.foresee(scores, count)
         for first in range(0, count, _AT_ONCE):
             bits = simd.lanes_at_least(simd.load(simd.splat(0.0, _AT_ONCE), scores, first), self.floor)
             while bits != uint64(0):

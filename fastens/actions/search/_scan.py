@@ -127,6 +127,8 @@ class Scan(State):
             for place in range(count):
                 top = max(top, scores[place])
             leaders.floor = top
+        else:
+            leaders.foresee(scores, count)
         for place in range(count):
             leaders.offer(scores[place], indices[place])
 
