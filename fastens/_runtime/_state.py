@@ -7,6 +7,7 @@ as the rows of an array, and passed to compiled code as a single pointer with no
 import ctypes
 import functools
 import math
+import struct
 from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, Self, TypeVar, cast
@@ -22,6 +23,7 @@ from fastens._runtime.check import Array, require_memory
 Value = TypeVar("Value")
 REAL, INTEGER = types.float64, types.int64
 C_MATRIX = types.Array(REAL, 2, "C", readonly=True)
+_PLAIN_TYPES = {int: INTEGER, bool: INTEGER, float: REAL}
 _ALIGNMENT = 8  # words in a cache line
 _LINE_BYTES = 8 * _ALIGNMENT
 _SMALL_BYTES = 2**20  # not worth asking whether there is room
@@ -54,32 +56,34 @@ class State:
     def __init__(self, /, **values: Any) -> None:
         fields, links, header, parts = [], {}, [0], []  # slot 0 holds the size in bytes
         for name, value in values.items():
-            is_shared = isinstance(value, _Shared)
+            is_shared = type(value) is _Shared
             value = value.value if is_shared else value
-            kind = _type_of(name, value)
-            fields.append((name, Field(len(header), kind, is_shared)))
+            kind = _PLAIN_TYPES.get(type(value)) or _type_of(name, value)
+            fields.append((name, len(header), kind, is_shared))
             if is_shared:
                 links[name] = value
                 header += _locate(value)
-            elif isinstance(value, State):
+            elif kind is INTEGER:
+                header.append(int(value))
+            elif kind is REAL:
+                header += struct.unpack("q", struct.pack("d", value))
+            elif type(kind) is StateType:
                 links[name] = _copy_links(value._links)
                 parts.append((len(header), value._words))
                 header += [0, value._words.size]
-            elif isinstance(value, np.ndarray):
+            else:
                 parts.append((len(header), value))
                 header += [0, *value.shape]
-            else:
-                header.append(int(np.float64(value).view(np.int64) if kind is REAL else value))
         size = _whole_lines(8 * len(header))
         for slot, part in parts:
             header[slot] = 8 * size
             size += _whole_lines(part.nbytes)
-        header[0], words = 8 * size, aligned_zeros((size,), np.int64)
+        raw, start, address = _allocate(np.zeros, 8 * size)
+        header[0], words = 8 * size, np.ndarray(size, np.int64, raw, start)
         words[: len(header)] = header
         for slot, part in parts:
-            _copy_onto_zeros(words[header[slot] // 8 :].view(part.dtype)[: part.size], part.ravel())
-        kind = state_type(type(self), tuple(fields))
-        self.__dict__.update(_words=words, _address=_address_of(words), _numba_type_=kind, _links=links)
+            _copy_onto_zeros(np.ndarray(part.shape, part.dtype, words, header[slot]), part)
+        self.__dict__.update(_words=words, _address=address, _numba_type_=state_type(type(self), fields), _links=links)
 
     def __int__(self) -> int:
         """The address that compiled code receives."""
@@ -229,7 +233,7 @@ def _copy_onto_zeros(target: Array, source: Array) -> None:
     if source.nbytes <= _SMALL_BYTES:
         target[...] = source
         return
-    target, source = target.view(np.uint8), source.view(np.uint8)
+    target, source = target.ravel().view(np.uint8), source.ravel().view(np.uint8)
     for start in range(0, source.size, _SMALL_BYTES):
         if (stretch := source[start : start + _SMALL_BYTES]).max():
             target[start : start + _SMALL_BYTES] = stretch

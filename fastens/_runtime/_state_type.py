@@ -42,8 +42,16 @@ class StateType(NamedType):
         return self.name, self._editable  # a user may change a constant between making a state and using it
 
 
-state_type: Any = functools.cache(StateType)
 register_model(StateType)(models.OpaqueModel)
+_state_types: dict[tuple[Any, ...], StateType] = {}
+
+
+def state_type(cls: type, fields: list[tuple[str, int, Any, bool]]) -> StateType:
+    """For each field, its name and what `Field` holds."""
+    key = cls, *[(name, kind.name, shared) for name, _, kind, shared in fields]  # a type is slow to hash
+    if key not in _state_types:
+        _state_types.setdefault(key, StateType(cls, tuple((name, Field(*rest)) for name, *rest in fields)))
+    return _state_types[key]
 
 
 @unbox(StateType)

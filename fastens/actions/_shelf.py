@@ -22,7 +22,8 @@ from fastens.kernels.codes import BLOCK
 from fastens.kernels.simd import padded
 
 _MOST_CODED_DIM = 2**15  # sums of more products might not fit in int32
-_FIRST_CACHE, _SECOND_CACHE = 24 * 2**10, 2**17  # bytes of codes that stay there from one pass to the next
+_SHARE_FROM = 6 * 2**10  # bytes of codes; a pass over fewer is too short for runs to gain by sharing it
+_SECOND_CACHE = 2**17  # bytes of codes that stay there from one pass to the next
 _FEW, _LOCKSTEP, _MANY = 4, 16, 64  # queries that share a pass
 _CHANGE_SHARE, _MISFIT_SHARE = 2, 64  # codes are fitted again once one row in this many has changed, or does not fit
 _COPY_BYTES_PER_SECOND = 1e9
@@ -54,7 +55,7 @@ class Shelf:
         if count * dim >= _SECOND_CACHE:
             self.group, self.lockstep = _MANY, _LOCKSTEP
         else:
-            self.group, self.lockstep = _FEW, _FEW if count * dim >= _FIRST_CACHE else 1
+            self.group, self.lockstep = _FEW, _FEW if count * dim >= _SHARE_FROM else 1
         indices = np.arange(count, dtype=np.int64)
         active = indices[self.discards[:count] == 0] if self.discards.size else indices
         self.codes = Codes(buffer, active, _searcher())

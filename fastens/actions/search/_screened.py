@@ -14,7 +14,6 @@ from fastens.kernels.products import largest_magnitude
 _TILE_BYTES = 2**17  # stay in the second-level cache while every search of a group reads them
 _MOST_TILE = HELD // 4
 _COARSE_SHARE = 128  # the coarse codes pay while they leave at most one row in this many to be scored
-_FLOOR_FROM = 2048  # rows; among fewer, holding every bound costs less than finding a floor first
 _DISTRUST = 32  # queries
 
 
@@ -45,8 +44,7 @@ def _needs_pass(search: Search) -> bool:
     if not search.sieve.aim(codes, scan):
         _scan_unscreened(search)
         return False
-    is_long = search.last - search.first > _FLOOR_FROM
-    if is_long and leaders.size == 1 and search.first <= search.index < search.last and leaders.allows(search.index):
+    if leaders.size == 1 and search.first <= search.index < search.last and leaders.allows(search.index):
         leaders.floor = max(-math.inf, scan.rows.score_one(search.index, scan.query))  # the last winner is hard to beat
     if search.shortlist.order.size and search.shortlist.settle(codes, search.sieve, scan):
         _remember(search)
