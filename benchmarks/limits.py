@@ -62,7 +62,7 @@ def hot_kernels():
     yield "Uniform step, m = 40,000, d = 10", theorem, 40_000 * 10, 8 * 40_000 * 10, 1 / 256
     wide = Problem(unit_rows(4, 256), members=8, horizon=10_000)
     yield "Ridge of a step, d = 256", wide.simulation(), 2.5 * 256**2, 4 * 256**2, 2
-    yield "The same by Cholesky", wide.simulation(wide.policy(solver="cholesky")), 3 * 256**2, 4 * 256**2, 3
+    yield "The same by Cholesky", wide.simulation(wide.policy(solver="cholesky")), 3 * 256**2, 4 * 256**2, 2
     policy, rows = wide.policy(), unit_rows(2048, 256)
     learning = Job(partial(policy.update, rows, rows[:, 0]), len(rows))
     yield "A row of a batch, d = 256", learning, 2 * 256**2, 8 * 256**2, 2 / 16

@@ -263,6 +263,17 @@ def test_a_winner_whose_rounding_all_points_one_way(rng, count, rounded):
     assert catalogue.rank(query, 1) == catalogue.rank(query, 1) == count
 
 
+@pytest.mark.parametrize("count", [64, 95, 200])
+@pytest.mark.parametrize("k", [2, 10, 32, 33])
+def test_a_slate_whose_rows_lie_side_by_side(count, k):
+    """Each then leads a group of its own, so the floor that is foreseen is the very score of the last."""
+    rows, best = -np.arange(count, dtype=float)[:, None] * np.ones(2), np.arange(k)
+    catalogue, policy, ones = fe.FiniteActions(rows), fe.Greedy(2, prior_mean=[1, 1]), np.ones(2)
+    assert_array_equal(policy.rank(rows, k), best)
+    assert_array_equal(policy.rank(rows, k, exclude=[0]), best + 1)
+    assert_array_equal(catalogue.rank(ones, k, candidates=range(count)), best)
+
+
 def test_rows_of_a_small_catalogue_that_float32_confuses(rng):
     features, queries = on_sphere(rng, 9) + 5e-8 * rng.standard_normal((100, 9)), on_sphere(rng, 200, 9)
     assert_array_equal(fe.FiniteActions(features).argmax(queries), (queries @ features.T).argmax(axis=1))
