@@ -50,7 +50,7 @@ def state_type(cls: type, fields: list[tuple[str, int, Any, bool]]) -> StateType
     """For each field, its name and what `Field` holds."""
     key = cls, *[(name, kind.name, shared) for name, _, kind, shared in fields]  # a type is slow to hash
     if key not in _state_types:
-        _state_types.setdefault(key, StateType(cls, tuple((name, Field(*rest)) for name, *rest in fields)))
+        _state_types.setdefault(key, StateType(cls, tuple((field[0], Field(*field[1:])) for field in fields)))
     return _state_types[key]
 
 
