@@ -222,6 +222,7 @@ def load_or_none(path):
         raise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*MAKERS, "comparison"])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_an_edited_file_is_refused_or_usable(tmp_path, name):

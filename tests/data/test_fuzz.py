@@ -71,6 +71,7 @@ def check(path, content, **options):
             assert np.isfinite(matrix).all()
 
 
+@pytest.mark.slow
 @fuzz
 @given(texts | st.binary(max_size=30), options)
 def test_any_text(path, content, options):
@@ -123,6 +124,7 @@ def test_a_damaged_file_of_another_format(path, kind, position, byte):
 numbers = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-9999, 9999).map(lambda n: n / 1000)
 
 
+@pytest.mark.slow
 @fuzz
 @given(
     rows=st.lists(st.tuples(st.sampled_from(["thé", "a b", "x,y", "x;y", 'q"']), numbers, numbers), min_size=2),

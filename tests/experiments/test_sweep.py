@@ -212,6 +212,7 @@ def test_a_folder_in_other_use_is_refused(tmp_path):
         fe.sweep(SPEC, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_finished_pieces(whole, tmp_path, small_pieces):
     def peak(runs):
         spec = {"horizon": 10_000, "record": "full", "runs": runs, "policy": {"kind": "ensemble"}}

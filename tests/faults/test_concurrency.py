@@ -54,6 +54,7 @@ def test_threads_on_one_policy_lose_no_update():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ensemble", "linucb"])
 @pytest.mark.parametrize("size", [30, 5000])
 def test_policies_see_a_catalogue_before_or_after_each_change(kind, size):

@@ -111,6 +111,7 @@ def case(request):
     return make, call, check
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("sweep_up")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a generator's clean-up
 def test_ctrl_c_at_each_moment(case):

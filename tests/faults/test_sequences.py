@@ -263,6 +263,7 @@ class Arms(Machine):
         assert_allclose(self.policy.width(PROBES).T, [fit.width(PROBES) for fit in fits], atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Ctrl-C in a generator's clean-up
 @pytest.mark.parametrize(
     ("machine", "kind"),

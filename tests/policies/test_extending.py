@@ -31,6 +31,7 @@ def test_the_bootstrap_adds_signed_residuals(rng, manual):
     assert 10 < (signs[:, 0] > 0).sum() < 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Bootstrap", "BestOfK", "RandUCB"])
 @pytest.mark.parametrize("per_arm", [False, True])
 def test_an_own_policy_serves_saves_and_has_true_chances(rng, tmp_path, manual, name, per_arm):
@@ -46,6 +47,7 @@ def test_an_own_policy_serves_saves_and_has_true_chances(rng, tmp_path, manual, 
         assert_allclose(np.bincount(choices, minlength=7) / 20_000, chances, atol=0.04)
 
 
+@pytest.mark.slow
 def test_each_own_policy_plays_the_sets_that_suit_it(manual):
     assert np.linalg.norm(manual["RandUCB"](3).select(fe.Ball(3))) == pytest.approx(1)
     assert set(abs(manual["Bootstrap"](3).select(fe.Box(-1, np.ones(3))))) == {1}

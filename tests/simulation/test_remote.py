@@ -98,6 +98,7 @@ def test_dask_takes_lambdas_and_sweeps(client, local, tmp_path):
     assert there.to_frame().equals(fe.sweep(spec, out=tmp_path / "here").to_frame())
 
 
+@pytest.mark.slow
 def test_a_catalogue_reaches_each_dask_worker_once(client, small_pieces, monkeypatch):
     bandit, watched, supplied, run = large_bandit(1), Watched(client.get_executor()), [], client.run
 
@@ -161,6 +162,7 @@ def test_another_version_on_a_worker_is_refused(client, monkeypatch):
         fe.simulate(POLICY, INSTANCES, executor=client.get_executor(), **OPTIONS)
 
 
+@pytest.mark.slow
 def test_killed_dask_workers_change_nothing(client, local, small_pieces, tmp_path):
     client.wait_for_workers(2)
     doomed, calls, instances = set(client.run(os.getpid).values()), [], INSTANCES

@@ -184,6 +184,7 @@ def test_ctrl_c_is_answered_while_instances_are_made(rng, interrupt):
     assert interrupt(lambda: fe.simulate(KINDS["ensemble"](3), slow, horizon=1, runs=10**4, progress=False)) < 1
 
 
+@pytest.mark.slow
 def test_only_long_work_shows_a_progress_bar(rng, interrupt, capsys):
     arguments = KINDS["ensemble"](3), instance(rng)
     fe.simulate(*arguments, horizon=1, progress=False)
