@@ -12,7 +12,19 @@ from numba.core.typing import signature
 from numba.extending import intrinsic
 
 from fastens._runtime import inlined, target_has
-from fastens.kernels.simd import _I32, _I64, Vector, _call, _filled, _fold, _larger, _pointer, _shuffle, _splat
+from fastens.kernels.simd import (
+    _I32,
+    _I64,
+    Vector,
+    _call,
+    _filled,
+    _fold,
+    _larger,
+    _pointer,
+    _prefetch,
+    _shuffle,
+    _splat,
+)
 
 BLOCK, TOPS = 64, 16
 _SUMS, _SINGLES = Vector(types.int32, BLOCK), Vector(types.float32, BLOCK)
@@ -94,13 +106,8 @@ class _Product:
     """Writes the loops of one call. They take as many rows at a time as leave all their sums in registers."""
 
     def __init__(self, context: Any, builder: Any, kinds: Any, args: Any, planes: int) -> None:
-        self.context, self.builder, self.kinds, self.planes, self.lanes = (
-            context,
-            builder,
-            kinds,
-            planes,
-            _lanes(context),
-        )
+        self.context, self.builder, self.kinds = context, builder, kinds
+        self.planes, self.lanes = planes, _lanes(context)
         self.codes, self.block = args[:2]
         self.weights, self.biases = (cgutils.unpack_tuple(builder, values) for values in args[2:])
         self.register = ir.VectorType(_I32, self.lanes)
@@ -108,18 +115,28 @@ class _Product:
         self.words = builder.udiv(builder.extract_value(self.codes, [shape, 1]), _I64(BLOCK))
 
     def sums(self, add: Any) -> Any:
-        builder, sums = self.builder, [[] for _ in self.weights]  # type: ignore[var-annotated]
-        strip = min(BLOCK, (256 if self.lanes == 16 else 64) // len(sums))
-        for first in range(0, BLOCK, strip):
-            starts = [self._start(bias, add) for bias in self.biases]
-            rows = range(first, first + strip, self.lanes)
-            totals = {row: [cgutils.alloca_once_value(builder, start) for start in starts] for row in rows}
-            with cgutils.for_range(builder, self.words) as loop:
-                self._add_word(loop.index, totals, add)
-            for row in rows:
-                for parts, total in zip(sums, totals[row], strict=True):
-                    parts.append(self._finish(builder.load(total)))
-        return self.context.make_tuple(builder, self.kinds.return_type, [_join(builder, parts) for parts in sums])
+        height = (256 if self.lanes == 16 else 64) // len(self.weights)
+        sums = self._strip(_I64(0), BLOCK, add) if height >= BLOCK else self._strips(height, add)
+        return self.context.make_tuple(self.builder, self.kinds.return_type, sums)
+
+    def _strips(self, height: int, add: Any) -> list[Any]:
+        """A loop over memory. Unrolled, finished sums compete for registers with those under way."""
+        builder, part = self.builder, ir.VectorType(_I32, height)
+        blocks = [cgutils.alloca_once(builder, part, BLOCK // height) for _ in self.weights]
+        with cgutils.for_range(builder, _I64(BLOCK // height)) as loop:
+            for block, sums in zip(
+                blocks, self._strip(builder.mul(loop.index, _I64(height)), height, add), strict=True
+            ):
+                builder.store(sums, builder.gep(block, [loop.index]))
+        places = [_I64(place) for place in range(BLOCK // height)]
+        return [_join(builder, [builder.load(builder.gep(block, [place])) for place in places]) for block in blocks]
+
+    def _strip(self, first: Any, height: int, add: Any) -> list[Any]:
+        builder, starts = self.builder, [self._start(bias, add) for bias in self.biases]
+        totals = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in range(height // self.lanes)]
+        with cgutils.for_range(builder, self.words) as loop:
+            self._add_word(loop.index, first, totals, add)
+        return [_join(builder, [self._finish(builder.load(t)) for t in sums]) for sums in zip(*totals, strict=True)]
 
     def _start(self, bias: Any, add: Any) -> Any:
         builder = self.builder
@@ -134,7 +151,7 @@ class _Product:
         builder, words = self.builder, self.builder.bitcast(total, self.register)
         return builder.ashr(builder.add(words, builder.shl(words, _filled(words, 16))), _filled(words, 16))
 
-    def _add_word(self, word: Any, totals: dict[int, list[Any]], add: Any) -> None:
+    def _add_word(self, word: Any, first: Any, totals: list[list[Any]], add: Any) -> None:
         builder, (codes_kind, _, weights_kinds, _) = self.builder, self.kinds.args
 
         def weight(array: Any, plane: int) -> Any:
@@ -144,9 +161,12 @@ class _Product:
             )
 
         weights = [[weight(array, plane) for array in self.weights] for plane in range(self.planes)]
-        for row, sums in totals.items():
-            index = cgutils.pack_array(builder, [self.block, builder.add(builder.mul(word, _I64(BLOCK)), _I64(row))])
+        start = builder.add(builder.mul(word, _I64(BLOCK)), first)
+        for number, sums in enumerate(totals):
+            index = cgutils.pack_array(builder, [self.block, builder.add(start, _I64(number * self.lanes))])
             place = _pointer(self.context, builder, codes_kind, self.codes, index)
+            if number == 0 and len(totals) * self.lanes < BLOCK:  # a strip's strides defeat the processor's guesses
+                _prefetch(builder, builder.gep(place, [builder.mul(self.words, _I64(BLOCK))]))
             loaded = builder.load(builder.bitcast(place, self.register.as_pointer()), align=4)
             for plane in range(self.planes):
                 part = builder.lshr(loaded, _filled(loaded, 4 * plane))

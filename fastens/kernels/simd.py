@@ -320,13 +320,18 @@ def signed_halves(_: Any, words: Any) -> Any:
     return signature(result, words), generate
 
 
+def _prefetch(builder: Any, pointer: Any) -> None:
+    """It never faults, wherever the pointer leads."""
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(2), _I32(1)])
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to fetch the line of one element into the second-level cache, which can wait for more at once."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = builder.bitcast(_pointer(context, builder, array, args[0], args[1]), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _I32(0), _I32(2), _I32(1)])
+        _prefetch(builder, _pointer(context, builder, array, args[0], args[1]))
 
     return types.void(array, _index_type(array)), generate
 
