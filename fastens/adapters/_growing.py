@@ -60,6 +60,8 @@ class LabelledArms(_Growing):
 
     def select(self, context: Any, labels: Sequence[Hashable]) -> Any:
         row = self._prepare(context, labels)
+        if self._offer.candidates is None:
+            return self.policy.select(row)  # only a call with no keywords takes the shortcut
         return self.policy.select(row, candidates=self._offer.candidates)
 
     def draw(self, context: Any, labels: Sequence[Hashable]) -> tuple[int, float]:

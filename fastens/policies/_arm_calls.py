@@ -31,10 +31,11 @@ class ArmCalls(BasePolicy):
         if (row := plain_vector(context, self.dim)) is None:
             return -1
         player, shortcuts = self._playing(), self._shortcuts
-        most = 4 * BRIEF_WORK if player.stack.members.size else BRIEF_WORK // 4  # without members, an arm costs d²
-        is_brief = len(self._arms.labels) * self.dim <= most
-        select = entry(player, ArmPlayer.try_select_briefly if is_brief else ArmPlayer.try_select, ANY_VECTOR)
-        position, shortcuts.ready_select = select(row), select if is_brief else None
+        if shortcuts.ready_select is None:
+            most = 4 * BRIEF_WORK if player.stack.members.size else BRIEF_WORK // 4  # without members, an arm costs d²
+            if len(self._arms.labels) * self.dim <= most:
+                shortcuts.ready_select = entry(player, ArmPlayer.try_select_briefly, ANY_VECTOR)
+        position = (shortcuts.ready_select or entry(player, ArmPlayer.try_select, ANY_VECTOR))(row)
         shortcuts.open()
         return position
 
