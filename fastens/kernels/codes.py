@@ -124,9 +124,8 @@ class _Product:
         builder, part = self.builder, ir.VectorType(_I32, height)
         blocks = [cgutils.alloca_once(builder, part, BLOCK // height) for _ in self.weights]
         with cgutils.for_range(builder, _I64(BLOCK // height)) as loop:
-            for block, sums in zip(
-                blocks, self._strip(builder.mul(loop.index, _I64(height)), height, add), strict=True
-            ):
+            strip = self._strip(builder.mul(loop.index, _I64(height)), height, add)
+            for block, sums in zip(blocks, strip, strict=True):
                 builder.store(sums, builder.gep(block, [loop.index]))
         places = [_I64(place) for place in range(BLOCK // height)]
         return [_join(builder, [builder.load(builder.gep(block, [place])) for place in places]) for block in blocks]
