@@ -134,6 +134,7 @@ def test_ctrl_c_from_a_timer(case, rng):
     policy, started = make(), time.perf_counter()
     call(policy)
     duration, previous = time.perf_counter() - started, signal.signal(signal.SIGALRM, signal.default_int_handler)
+    gc.disable()  # or the timer may cut pytest's report of an archive that an earlier round abandoned
     try:
         for delay in rng.uniform(0, min(duration, 0.01), 30):
             policy = make()
@@ -148,6 +149,7 @@ def test_ctrl_c_from_a_timer(case, rng):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+        gc.enable()
 
 
 @pytest.mark.usefixtures("sweep_up")
