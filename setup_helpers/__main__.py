@@ -1,4 +1,4 @@
-"""Usage: python -m setup_helpers {demo,test,quick,lint,bench,arm} [arguments of the last command that it runs]"""
+"""Usage: python -m setup_helpers {demo,test,quick,lint,docs,bench,arm} [arguments of the last command that it runs]"""
 
 import shlex
 import subprocess
@@ -7,11 +7,14 @@ import sys
 from setup_helpers.environment import ROOT, install, program
 
 _DEMO = "fastens simulate --policy ensemble --policy thompson --policy linucb --runs 100 --seed 0 --plot regret.png"
+# Every page is read afresh, as Sphinx warns of a broken link only when it reads or writes its page.
+_SITE = "sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs --doctree-dir build/doctrees . build/site"
 _TASKS = {
     "demo": ("plot", [_DEMO]),
     "test": ("dev", ["pytest -n 2 --dist loadfile"]),
     "quick": ("dev", ['pytest -n 2 --dist loadfile -m "not slow"']),
     "lint": ("dev", ["ruff check", "ruff format --check", "mypy", "lint-imports --no-logo"]),
+    "docs": ("docs", [_SITE]),
     "bench": ("dev", ["python -m setup_helpers.asv_machine", "asv run"]),
 }
 

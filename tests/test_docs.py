@@ -35,10 +35,18 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def names_in_the_reference():
+    """Those that its directives ask for. The site's build fails if one of them cannot be documented."""
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    names = {f"fastens.{name}" for name in re.findall(r"auto(?:class|function|module):: (?:fastens\.)?(.+)", page)}
+    for module, members in re.findall(r"automodule:: (.+)\n +:members: ([^`]+)", page):
+        names |= {f"{module}.{name.strip()}" for name in members.split(",")}
+    return names | set(re.findall(r"`(fastens\.__\w+)`", page))
+
+
 @pytest.mark.parametrize("module", [fe, fe.kernels, fe.theory, fe.diagnostics, fe.data, fe.extend])
 def test_the_reference_lists_every_public_name(module):
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+    assert {f"{module.__name__}.{name}" for name in module.__all__} - names_in_the_reference() == set()
 
 
 PUBLIC = {
