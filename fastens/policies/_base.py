@@ -53,6 +53,7 @@ Names = dict[str, check.Names]
 
 _WORK_AT_ONCE = 2**26  # multiply-adds between two chances to answer Ctrl-C
 _MOST_REPEATS = 8  # a member's share of a merged row is split into this many targets, whose sum is close to Gaussian
+_SMALL_MODEL = 2**16  # numbers; below this, the array that does not fit is named
 _OWN_ATTRIBUTES = {"dim", "_options", "_key", "_is_seeded", "_names", "_coding", "_warned", "_policy", "_center"}
 _OWN_ATTRIBUTES |= {"_arms", "_lock", "_state", "_handle", "_learn_row", "_journal", "_user_labels", "_user_places"}
 _OWN_ATTRIBUTES |= {"_layout"}
@@ -497,6 +498,15 @@ class BasePolicy:
             self._reseed_from_os()
         return self
 
+    def _require_held(self, arrays: Mapping[str, Array], count: int) -> None:
+        """A short file or pickle must not have `count` huge models built on the word of its header."""
+        held = sum(array.size for array in arrays.values())
+        if not self._layout.keeps_sparse and count * self.dim * self._cost() > max(_SMALL_MODEL, held):
+            raise ValueError("its header describes a larger model than its arrays hold")
+
+    def _check_options(self) -> None:
+        """Those of a pickle, which no constructor has seen."""
+
     def _restore(self, arrays: Mapping[str, Array], *, is_upgraded: bool) -> None:
         if arrays or not is_upgraded:
             (state := self._new_state()).make_room_to_restore(arrays)
@@ -526,8 +536,12 @@ class BasePolicy:
         if isinstance(arrays, tuple) and (packer := self._packer()) and (state := packer.unpack(*arrays)):
             entry(cast(PolicyState, state), PolicyState.resume)()
             self._state = state
-        elif arrays:
-            self._restore(unpack(*arrays) if isinstance(arrays, tuple) else arrays, is_upgraded="upgraded" in header)
+        else:
+            if header["version"] == FORMAT_VERSION:
+                self._check_options()
+            if arrays := unpack(*arrays) if isinstance(arrays, tuple) else arrays:
+                getattr(self, "_policy", self)._require_held(arrays, len(self._arm_labels() or [0]))
+                self._restore(arrays, is_upgraded="upgraded" in header)
         if not self._is_seeded:
             self._reseed_from_os()
 

@@ -16,7 +16,6 @@ from fastens.policies._shared import SharedState
 from fastens.policies._votes import DRAWS_FOR_ALL
 from fastens.storage import decode_label
 
-_SMALL_MODEL = 2**16  # numbers; below this, the array that does not fit is named
 _NO_LOCK = contextlib.nullcontext()
 
 
@@ -28,11 +27,8 @@ def describe(policy: Policy | PerArm) -> dict[str, Any]:
 def restore_policy(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Policy | PerArm:
     """From a file of kind "policy", "per-arm" or "per-user"."""
     policy = build_policy(header["policy"], header["dim"], header["options"])
-    # A short file must not have a huge model built on the word of its header.
-    size = len(header["arms"] if header["kind"] == "per-arm" else [0]) * policy.dim * policy._cost()
-    is_held = not policy._layout.keeps_sparse and (arrays or "upgraded" not in header)
-    if is_held and size > max(_SMALL_MODEL, sum(array.size for array in arrays.values())):
-        raise ValueError("its header describes a larger model than its arrays hold")
+    if arrays or "upgraded" not in header:
+        policy._require_held(arrays, len(header["arms"]) if header["kind"] == "per-arm" else 1)
     if header["kind"] == "per-arm":
         policy = PerArm(policy, [decode_label(label) for label in header["arms"]], center=header["center"])
     if header["kind"] == "per-user":

@@ -697,6 +697,7 @@ class Policy(BasePolicy):
         except TypeError:  # an option is an array
             return None
         if not kept:
+            self._check_options()
             kept.append(Packer(self._build_state()))
         return kept[0]
 
@@ -708,6 +709,12 @@ class Policy(BasePolicy):
 
     def _pickled_design(self) -> dict[str, Any]:
         return {"dim": self.dim, "options": dict(self._options)}
+
+    def _check_options(self) -> None:
+        if self.name is not None and is_own(type(self)):
+            type(self)(self.dim, **self.options, seed=0)
+        else:
+            checked_options(self._options, check.integer(self.dim, "dim"))
 
     def _set_up_pickled(self, header: Mapping[str, Any]) -> None:
         self._set_up(header["dim"], header["options"] | DEFAULTS | header["options"], header["key"], header["seeded"])

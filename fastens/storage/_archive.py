@@ -46,8 +46,9 @@ def read_archive(path: Destination) -> Iterator[tuple[dict[str, Any], dict[str, 
     """Yields the header and the arrays, as of the present version. Any fault in them becomes a ValueError."""
     with _opened(path, "read") as file:
         try:
-            with zipfile.ZipFile(file if file.seekable() else io.BytesIO(file.read())) as archive:
-                require_memory(2 * sum(member.file_size for member in archive.infolist()), "the file")
+            source = file if file.seekable() else io.BytesIO(file.read())
+            with zipfile.ZipFile(source) as archive:
+                _require_proportion(archive, source.seek(0, io.SEEK_END))
                 header = _read_header(archive)
                 names = [name for name in archive.namelist() if name != _HEADER]
                 arrays = {name.removesuffix(".npy"): _parse_array(archive.read(name)) for name in names}
@@ -65,6 +66,16 @@ def _opened(path: Any, action: str) -> contextlib.AbstractContextManager[BinaryI
     if isinstance(path, io.TextIOBase) or not hasattr(path, action):
         raise TypeError(f"path must be a path, or a file opened to {action} bytes, not {type(path).__name__}")
     return contextlib.nullcontext(path)
+
+
+def _require_proportion(archive: zipfile.ZipFile, length: int) -> None:
+    """Members that are compressed, or that overlap, could make a short file take any amount of memory."""
+    members = archive.infolist()
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+        raise zipfile.BadZipFile("its members are compressed, which fastens never does")
+    if (size := sum(max(member.file_size, member.compress_size) for member in members)) > length:
+        raise zipfile.BadZipFile("its members are longer than the whole")
+    require_memory(2 * size, "the file")
 
 
 def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:

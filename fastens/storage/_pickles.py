@@ -15,8 +15,8 @@ from fastens.storage._schema import saved_arrays
 _MOST_PLANS = 32
 
 
-Packed = tuple[str, bytes]
-"""The name, dtype and shape of each array, as JSON; and their content."""
+Packed = tuple[str, bytes, int]
+"""The name, dtype and shape of each array, as JSON; their content, in whole words of 8 bytes; and its checksum."""
 
 
 def unpickle(name: str, *arguments: Any) -> Any:
@@ -55,10 +55,15 @@ def reduce_by_name(thing: Any, protocol: SupportsIndex) -> Any:
 
 def pack(arrays: Mapping[str, Array]) -> Packed:
     schema = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
-    return json.dumps(schema, separators=(",", ":")), b"".join(array.tobytes() for array in arrays.values())
+    parts = [array.tobytes() for array in arrays.values()]
+    content = b"".join([*parts, bytes(-sum(map(len, parts)) % 8)])
+    return json.dumps(schema, separators=(",", ":")), content, _checksum(content)
 
 
-def unpack(schema: str, content: bytes) -> dict[str, Array]:
+def unpack(schema: str, content: bytes, checksum: int | None = None) -> dict[str, Array]:
+    """Versions 1 and 2 had no checksum."""
+    if checksum is not None:
+        _require_intact(content, checksum)
     arrays, start = {}, 0
     for name, dtype, shape in json.loads(schema):
         arrays[name] = np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape)
@@ -66,10 +71,21 @@ def unpack(schema: str, content: bytes) -> dict[str, Array]:
     return arrays
 
 
+def _checksum(content: bytes) -> int:
+    """The sum of its words, which any damage to one of them changes. A CRC would take seven times as long."""
+    return int(np.add.reduce(np.frombuffer(content, np.int64, len(content) // 8)))
+
+
+def _require_intact(content: bytes, checksum: int) -> None:
+    if _checksum(content) != checksum:
+        raise ValueError("the pickle is damaged: its arrays do not match their checksum")
+
+
 class Packer:
     """Packs and unpacks copies of one blank state, by remembering which of its words each schema holds.
 
     A policy may be stored again after every request, and this is thirty times as quick as going array by array.
+    The checksum stands in for the checks of `restore`: it finds damage, and a forged pickle can run any code anyway.
     Every saved field must lie inside the state, and have items of 8 bytes.
     """
 
@@ -82,7 +98,8 @@ class Packer:
         """States of one `extent` have saved arrays of the same shapes."""
         schema = self._schemas.get(extent)
         if schema is not None and (places := self._places.get(schema)) is not None:
-            return schema, memory(state).take(places).tobytes()
+            content = memory(state).take(places).tobytes()
+            return schema, content, _checksum(content)
         arrays = dict(saved_arrays(state))
         packed = pack(arrays)
         if len(self._places) >= _MOST_PLANS:
@@ -91,10 +108,11 @@ class Packer:
         self._schemas[extent] = packed[0]
         return packed
 
-    def unpack(self, schema: str, content: bytes) -> State | None:
+    def unpack(self, schema: str, content: bytes, checksum: int) -> State | None:
         """None if it has not packed that schema."""
         if (places := self._places.get(schema)) is None:
             return None
+        _require_intact(content, checksum)
         state = self.blank.copy()
         memory(state)[places] = np.frombuffer(content, np.int64)
         return state

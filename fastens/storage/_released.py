@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import LIMIT, Array
+from fastens._runtime import LIMIT, Array, is_own
 from fastens.storage._migrations import FORMAT_VERSION, require_known_version, upgrade
 from fastens.storage._names import locate
 from fastens.storage._pickles import Packed, unpack
@@ -66,7 +66,7 @@ def set_attributes(thing: Any, attributes: dict[str, Any]) -> None:
     """The `__setstate__` of a class whose attributes differ from a release's."""
     vars(thing).update(attributes)
     for kind in type(thing).__mro__:
-        if kind.__module__.startswith("fastens.") and kind.__name__ in _UPGRADES:
+        if is_own(kind) and kind.__name__ in _UPGRADES:
             _UPGRADES[kind.__name__](thing)
 
 

@@ -82,9 +82,11 @@ MAKERS = {
     "per-arm window": partial(policy, "linucb", arms=3, regularization="auto", window=20),
     "per-user": per_user,
     "diagonal": partial(policy, "thompson", arms=3, regularization="auto", solver="diagonal"),
+    "lone diagonal": partial(policy, "ensemble", solver="diagonal"),
     "coded": coded,
     "statistics": lambda folder: policy("greedy", folder, forgetting=0.9).statistics(),
     "per-arm statistics": lambda folder: policy("linucb", folder, arms=3).statistics(),
+    "linked statistics": lambda folder: policy("thompson", folder, link="logistic").statistics(),
     "catalogue": catalogue,
     "coding": partial(coding, kernel=4),
     "kernel": lambda folder: fe.KernelFeatures(ROWS, size=4, seed=0),
@@ -176,7 +178,7 @@ def use(loaded):
     elif isinstance(loaded, fe.FiniteActions):
         assert loaded.append(np.ones(loaded.dim))[0] in loaded.rank(np.ones(loaded.dim), len(loaded), pad=-1)
     elif isinstance(loaded, fe.Statistics):
-        taught = fe.Greedy(loaded.dim, forgetting=1.0 if loaded.arms else 0.9)
+        taught = fe.Greedy(loaded.dim, forgetting=loaded._totals.forgetting, link=loaded._totals.link)
         taught = fe.PerArm(taught, loaded.arms) if loaded.arms else taught
         if refusal(taught.merge, loaded) is None:
             use_policy(pickle.loads(pickle.dumps(taught)))
@@ -197,13 +199,35 @@ def refusal(call, argument):
 def try_damaged(rng, header, arrays):
     header, arrays = copy.deepcopy(header), dict(arrays)
     edits = [damage(rng, header, arrays) for _ in range(pick(rng, [1, 1, 2]))]
-    return opens(header, arrays, edits)
+    return opens(packed(header, arrays), edits)
 
 
-def opens(header, arrays, edits):
+def damage_bytes(rng, content):
+    """Half of the time near the start or the end, where headers and directories are."""
+    start = int(pick(rng, [*rng.integers(len(content), size=2), *rng.integers(130, size=2) * [1, -1]])) % len(content)
+    length = pick(rng, [1, 1, 2, 8, 200])
+    flipped = bytes([content[start] ^ 1 << rng.integers(8)])
+    new = pick(rng, [flipped, flipped, rng.bytes(length), bytes(length), b"\xff" * length, b"9" * length])
+    stop = pick(rng, [*[start + len(new)] * 6, start, len(content)])
+    return content[:start] + new + content[stop:], (start, stop, new)
+
+
+def try_damaged_bytes(rng, content):
+    """Of the archive, or of one member in an archive whose checksums are right."""
+    if rng.random() < 0.5:
+        content, edit = damage_bytes(rng, content)
+        return opens(io.BytesIO(content), edit)
+    with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        members = {name: source.read(name) for name in source.namelist()}
+        members[name], edit = damage_bytes(rng, members[name := pick(rng, list(members))])
+        for member in members.items():
+            archive.writestr(*member)
+    return opens(file, (name, edit))
+
+
+def opens(file, edits):
     """Fails unless the file is usable, or is refused."""
     opened = []
-    file = packed(header, arrays)
     try:
         tracemalloc.start()
         error = refusal(lambda file: opened.append(fe.load(file)), file)
@@ -233,6 +257,7 @@ def test_a_damaged_file_is_refused_or_usable(source, tmp_path, rng):
     header, arrays = contents(source, tmp_path)
     use(fe.load(packed(header, arrays)))
     assert not all([try_damaged(rng, header, arrays) for _ in range(25)])  # noqa: C419 (each is a test)
+    assert not all([try_damaged_bytes(rng, packed(header, arrays).getvalue()) for _ in range(6)])  # noqa: C419
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -242,7 +267,7 @@ def test_no_count_or_index_is_trusted(source, tmp_path):
     header, arrays = contents(source, tmp_path)
     edits = [(name, value) for name in arrays if arrays[name].dtype.kind == "i" for value in (-1, 1, 65, 2**62 - 1)]
     edited = (arrays | {name: np.full(arrays[name].shape, value).astype(arrays[name].dtype)} for name, value in edits)
-    assert {opens(header, new, edit) for new, edit in zip(edited, edits, strict=True)} == {True, False}
+    assert {opens(packed(header, new), edit) for new, edit in zip(edited, edits, strict=True)} == {True, False}
 
 
 @pytest.mark.parametrize("source", ["ensemble", *sorted(SAMPLES.glob("v[12]/ensemble.fastens"))], ids=["3", "1", "2"])
@@ -252,3 +277,50 @@ def test_no_large_model_is_built_on_the_word_of_a_header(source, dim, members, t
     header["dim"], header["options"]["ensemble_size"] = dim, members
     with pytest.raises(ValueError, match="larger model than its arrays"):
         fe.load(packed(header, arrays))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+def test_no_member_is_unpacked(method):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        archive.writestr("header.json", b" " * 10**6)
+    with pytest.raises(ValueError, match="members are compressed"):
+        fe.load(file)
+
+
+def test_no_bytes_are_read_as_many_members(tmp_path):
+    with zipfile.ZipFile(file := packed(*contents("catalogue", tmp_path)), "a") as archive:
+        archive.writestr("padding.npy", bytes(10**4))
+        archive.filelist += archive.filelist[-1:] * 100
+    with pytest.raises(ValueError, match="longer than the whole"):
+        fe.load(file)
+
+
+@pytest.mark.parametrize("source", ["gaussian", "wide", "window", "per-arm ensemble", "per-user", "diagonal"])
+def test_a_pickle_with_damaged_arrays_is_refused(source, tmp_path, rng):
+    """The first two take the quick route, which trusts their counts."""
+    made = MAKERS[source](tmp_path)
+    content, arrays = pickle.dumps(made), made.__getstate__()["fastens"][1][1]
+    for place in content.index(arrays) + rng.integers(len(arrays), size=100):
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << rng.integers(8)
+        with pytest.raises(ValueError, match="pickle is damaged"):
+            pickle.loads(damaged)
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+@pytest.mark.parametrize(
+    ("name", "value"), [("dim", 0), ("ensemble_size", 0), ("regularization", -1.0), ("epsilon", np.nan)]
+)
+def test_a_pickle_with_a_damaged_option_is_refused(name, value, is_used, tmp_path):
+    state = (policy("ensemble", tmp_path) if is_used else KINDS["ensemble"](3)).__getstate__()
+    header = state["fastens"][0]
+    (header if name == "dim" else header["options"])[name] = value
+    with pytest.raises(ValueError, match=name):
+        fe.unpickle("EnsembleSampling").__setstate__(state)
+
+
+def test_no_large_model_is_built_on_the_word_of_a_pickle(tmp_path):
+    state = policy("ensemble", tmp_path).__getstate__()
+    state["fastens"][0]["dim"] = 3000
+    with pytest.raises(ValueError, match="larger model than its arrays"):
+        fe.unpickle("EnsembleSampling").__setstate__(state)
