@@ -4,7 +4,7 @@ from typing import Any
 
 from fastens._runtime import Array, inlined, outlined
 from fastens.kernels import simd
-from fastens.kernels.products import add_four, four_across, store_four
+from fastens.kernels.products import add_four, four_across, load_four, store_four
 
 PANEL = 16
 
@@ -16,11 +16,6 @@ def put_column(panel: Array, column: int, vector: Array) -> None:
 
 
 @inlined
-def _lanes(panel: Array, row: int) -> Any:
-    return simd.load(simd.splat(0.0, PANEL), panel, (row, 0))
-
-
-@inlined
 def _down(matrix: Array, i: int, k: int) -> tuple[float, float, float, float]:
     a, b = simd.item(matrix, (i, k)), simd.item(matrix, (i + 1, k))
     return a, b, simd.item(matrix, (i + 2, k)), simd.item(matrix, (i + 3, k))
@@ -29,64 +24,70 @@ def _down(matrix: Array, i: int, k: int) -> tuple[float, float, float, float]:
 @outlined
 def symmetric_forms(matrix: Array, downdates: Array, panel: Array, out: Array) -> None:
     """xᵀ(matrix − DᵀD)x for each column x, reading a padded symmetric matrix up to its diagonal blocks of 4 × 4."""
-    total = zero = simd.splat(0.0, PANEL)
-    for i in range(0, len(matrix), 4):
-        sums = zero, zero, zero, zero
-        for k in range(i):
-            sums = add_four(sums, _down(matrix, i, k), _lanes(panel, k))
-        a, b, c, d = sums
-        sums = simd.add(a, a), simd.add(b, b), simd.add(c, c), simd.add(d, d)
-        for k in range(i, i + 4):
-            sums = add_four(sums, _down(matrix, i, k), _lanes(panel, k))
-        total = simd.multiply_add(sums[1], _lanes(panel, i + 1), simd.multiply_add(sums[0], _lanes(panel, i), total))
-        total = simd.multiply_add(
-            sums[3], _lanes(panel, i + 3), simd.multiply_add(sums[2], _lanes(panel, i + 2), total)
-        )
-    for row in range(len(downdates)):
-        overlap = zero
-        for k in range(len(matrix)):
-            overlap = simd.multiply_add(simd.item(downdates, (row, k)), _lanes(panel, k), overlap)
-        total = simd.multiply_add(simd.multiply(-1.0, overlap), overlap, total)
-    simd.store(out, 0, simd.maximum(total, 0.0))
+    zero = simd.two_registers()
+    for first in range(0, PANEL, simd.width(zero)):
+        total = zero
+        for i in range(0, len(matrix), 4):
+            sums = zero, zero, zero, zero
+            for k in range(i):
+                sums = add_four(sums, _down(matrix, i, k), simd.load(zero, panel, (k, first)))
+            a, b, c, d = sums
+            sums = simd.add(a, a), simd.add(b, b), simd.add(c, c), simd.add(d, d)
+            for k in range(i, i + 4):
+                sums = add_four(sums, _down(matrix, i, k), simd.load(zero, panel, (k, first)))
+            a, b, c, d = load_four(panel, i, first, zero)
+            total = simd.multiply_add(sums[1], b, simd.multiply_add(sums[0], a, total))
+            total = simd.multiply_add(sums[3], d, simd.multiply_add(sums[2], c, total))
+        for row in range(len(downdates)):
+            overlap = zero
+            for k in range(len(matrix)):
+                overlap = simd.multiply_add(simd.item(downdates, (row, k)), simd.load(zero, panel, (k, first)), overlap)
+            total = simd.multiply_add(simd.multiply(-1.0, overlap), overlap, total)
+        simd.store(out, first, simd.maximum(total, 0.0))
 
 
 @outlined
 def inverse_forms(unit: Array, pivots: Array, panel: Array, out: Array) -> None:
     """xᵀ(UᵀDU)⁻¹x for each column x, which it turns into U⁻ᵀx."""
-    total = zero = simd.splat(0.0, PANEL)
-    for i in range(0, len(unit), 4):
-        sums = zero, zero, zero, zero
-        for k in range(i):
-            sums = add_four(sums, four_across(unit, k, i), _lanes(panel, k))
-        for k in range(i, i + 4):
-            solved = simd.multiply_add(-1.0, sums[k - i], _lanes(panel, k))
-            simd.store(panel, (k, 0), solved)
-            sums = add_four(sums, four_across(unit, k, i), solved)
-            total = simd.multiply_add(simd.multiply(1.0 / pivots[k], solved), solved, total)
-    simd.store(out, 0, total)
+    zero = simd.two_registers()
+    for first in range(0, PANEL, simd.width(zero)):
+        total = zero
+        for i in range(0, len(unit), 4):
+            sums = zero, zero, zero, zero
+            for k in range(i):
+                sums = add_four(sums, four_across(unit, k, i), simd.load(zero, panel, (k, first)))
+            for k in range(i, i + 4):
+                solved = simd.multiply_add(-1.0, sums[k - i], simd.load(zero, panel, (k, first)))
+                simd.store(panel, (k, first), solved)
+                sums = add_four(sums, four_across(unit, k, i), solved)
+                total = simd.multiply_add(simd.multiply(1.0 / pivots[k], solved), solved, total)
+        simd.store(out, first, total)
 
 
 @outlined
 def solve_panel(unit: Array, pivots: Array, panel: Array, scratch: Array) -> None:
     """Multiply each column by (UᵀDU)⁻¹. `scratch` is as long as a row."""
     inverse_forms(unit, pivots, panel, scratch)
-    zero = simd.splat(0.0, PANEL)
-    for i in range(len(unit) - 4, -1, -4):
-        sums = zero, zero, zero, zero
-        for k in range(len(unit) - 1, i + 3, -1):
-            sums = add_four(sums, _down(unit, i, k), _lanes(panel, k))
-        for k in range(i + 3, i - 1, -1):
-            solved = simd.multiply_add(-1.0, sums[k - i], simd.divide(_lanes(panel, k), pivots[k]))
-            simd.store(panel, (k, 0), solved)
-            sums = add_four(sums, _down(unit, i, k), solved)
+    zero = simd.two_registers()
+    for first in range(0, PANEL, simd.width(zero)):
+        for i in range(len(unit) - 4, -1, -4):
+            sums = zero, zero, zero, zero
+            for k in range(len(unit) - 1, i + 3, -1):
+                sums = add_four(sums, _down(unit, i, k), simd.load(zero, panel, (k, first)))
+            for k in range(i + 3, i - 1, -1):
+                known = simd.divide(simd.load(zero, panel, (k, first)), pivots[k])
+                solved = simd.multiply_add(-1.0, sums[k - i], known)
+                simd.store(panel, (k, first), solved)
+                sums = add_four(sums, _down(unit, i, k), solved)
 
 
 @outlined
 def panel_products(rows: Array, count: int, length: int, panel: Array, out: Array) -> None:
     """out[:count] = rows[:count, :length] @ panel[:length]. Both have room for `count` rounded up to four."""
-    zero = simd.splat(0.0, PANEL)
+    zero = simd.two_registers()
     for i in range(0, count, 4):
-        sums = zero, zero, zero, zero
-        for k in range(length):
-            sums = add_four(sums, _down(rows, i, k), _lanes(panel, k))
-        store_four(out, i, 0, sums)
+        for first in range(0, PANEL, simd.width(zero)):
+            sums = zero, zero, zero, zero
+            for k in range(length):
+                sums = add_four(sums, _down(rows, i, k), simd.load(zero, panel, (k, first)))
+            store_four(out, i, first, sums)

@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.registry import cpu_target
 from numba.core.typing import signature
 from numba.extending import intrinsic, models, register_model
 
@@ -134,6 +135,18 @@ def whole_fours(_: Any, length: Any) -> Any:
 def has_wide_registers(_: Any) -> Any:
     """Whether the target has AVX-512's 32 registers of eight float64; a constant."""
     return types.boolean(), lambda c, b, s, args: c.get_constant(types.boolean, target_has("avx512f", c))
+
+
+@intrinsic
+def two_registers(_: Any) -> Any:
+    """Zeros that fill two of the target's registers. Four such sums keep it busy, and leave room for their factors."""
+    vector = Vector(types.float64, 16 if target_has("avx512f", cpu_target.target_context) else 8)
+    return vector(), lambda c, b, s, args: ir.Constant(c.get_value_type(vector), None)
+
+
+@intrinsic
+def width(_: Any, vector: Any) -> Any:
+    return types.int64(vector), lambda c, b, s, args: _I64(vector.count)
 
 
 @intrinsic
