@@ -44,10 +44,11 @@ class Observation(State):
     index: int
     _target: float  # what θ̂ is fitted to in `row`
     _constant: float  # the same for a reward of 1
+    _ratio: float  # of `row` to the one before, if it repeats that; otherwise 0
     _scratch: Array
 
     def __init__(self, dim: int) -> None:
-        numbers = dict.fromkeys(("reward", "weight", "residual", "_target", "_constant"), 0.0)
+        numbers = dict.fromkeys(("reward", "weight", "residual", "_target", "_constant", "_ratio"), 0.0)
         nothing = shared(np.zeros(0))
         super().__init__(x=nothing, row=nothing, is_prior=0, index=-1, **numbers, _scratch=np.zeros(padded(dim)))
 

@@ -115,8 +115,9 @@ class PerUserFit(RidgeFit):
         """Returns the row's error over its sd. It leaves `theta` behind."""
         seen = self.seen
         self._describe(seen, x, constant, target, weight)
-        self.solver.add(seen.row, 1.0)
-        return self.solver.follow(self.theta, self.rotated, seen.row, seen._target)
+        self.solver.add(seen.row, 1.0, 0.0)
+        residual = self.solver.follow(self.theta, self.rotated, seen.row, seen._target)
+        return residual * math.sqrt(self.solver.shrink)
 
     @compiled
     def find_common_row(self, x: Array, constant: float) -> tuple[float, float]:
@@ -167,10 +168,10 @@ class PerUserFit(RidgeFit):
     def record(self, sums: Array, x: Array, reward: float, weight: float) -> None:
         """Add a row of positive weight to a user's sums. Givens's rotations leave n rows a root with n − 1."""
         dim, row, total = self.dim, self.entering, sums[_WEIGHT] + weight
-        excess, factor = self.pooled.add(x, 1.0, reward, weight, self.work)
-        self.reward_scatter += (factor * excess) ** 2
+        excess, centred = self.pooled.add(x, 1.0, reward, weight, self.work)
+        self.reward_scatter += centred * excess**2
         for j in range(dim):
-            self.scatter[j] += (factor * self.work[j]) ** 2
+            self.scatter[j] += centred * self.work[j] ** 2
         share = weight / total
         factor = math.sqrt(share * sums[_WEIGHT])
         for j in range(dim + 1):

@@ -348,10 +348,10 @@ class Refitter(State):
         pooled.weight = pooled.target = 0.0
         for arm in range(self.count):
             data = self._at(fits, arm).data
-            excess, factor = pooled.add(data.means.row, 1.0, data.means.target, data.means.weight, offset)
-            squares += (factor * excess) ** 2 + dot(data.targets, data.targets) + data.unexplained
+            excess, weight = pooled.add(data.means.row, 1.0, data.means.target, data.means.weight, offset)
+            squares += weight * excess**2 + dot(data.targets, data.targets) + data.unexplained
             for k in range(data.size):
-                variances[k] += (factor * offset[k]) ** 2
+                variances[k] += weight * offset[k] ** 2
                 for j in range(k, data.size):
                     variances[j] += data.root[k, j] ** 2
         for j in range(fits.dim):

@@ -13,7 +13,7 @@ from fastens.fits._solver import Solver, SolverName
 from fastens.fits._summary import Means, RowSummary
 from fastens.kernels import random, simd
 from fastens.kernels.forms import PANEL
-from fastens.kernels.products import clear, combine, copy, dot, rescale
+from fastens.kernels.products import clear, combine, copy, dot, replace, rescale
 
 _LEAST_VARIANCE = 1e-290  # of a row that can move the fit
 _LEAST_LEFT = 1e-6  # a removal that leaves less of something than this share has lost its digits
@@ -34,6 +34,17 @@ class _Baseline(State):
     rotated: Array
     centre: float
     squares: float  # of the errors, each under the centre of its time
+
+
+class _LatestRow(State):
+    """On a fixed set most rows repeat the one before, and V and the members can then take them at far less cost."""
+
+    saved: ClassVar = {"x": ("row", "dim"), "weight": ("row_weight",), "factor": ("row_factor",)}
+
+    dim: int  # 0 if repeats are not looked for
+    x: Array
+    weight: float
+    factor: float  # by which it was multiplied for V; 0 if anything else has changed the fit since
 
 
 class RidgeFit(Fit):
@@ -59,6 +70,7 @@ class RidgeFit(Fit):
         "centre": ("centre.",),
         "data": ("data.",),
         "folded": ("folded.",),
+        "latest": ("latest.",),
         **dict.fromkeys(("solver", "prior", "baseline"), ("",)),
     }
 
@@ -81,6 +93,7 @@ class RidgeFit(Fit):
     solver: Solver
     prior: Prior
     baseline: _Baseline
+    latest: _LatestRow
     data: RowSummary  # all rows; with a history, as of the last refit
     has_history: int
     folded: RowSummary  # the rows that the history does not hold
@@ -105,7 +118,8 @@ class RidgeFit(Fit):
         **fields: Any,
     ) -> None:
         dim, number, has_history = prior.dim, LINKS.index(link), link != "identity" or has_window
-        matrices = Solver(prior, solver, defers=forgetting == 1 and not (is_arm or has_window), draws=draws)
+        defers = forgetting == 1 and not (is_arm or has_window)
+        matrices, latest_dim = Solver(prior, solver, defers=defers, draws=draws), dim * (defers and not has_history)
         anchor_weight = float(prior.chosen > 0 and (is_arm or number != IDENTITY))  # until the first refit
         solution = np.zeros(simd.padded(dim * has_baseline))
         super().__init__(
@@ -120,6 +134,7 @@ class RidgeFit(Fit):
             rotated=matrices.matrix @ prior.mean * matrices.factored,
             centre=Means(dim, anchor_weight),
             baseline=_Baseline(dim=dim * has_baseline, centre=0.0, squares=0.0, theta=solution, rotated=solution),
+            latest=_LatestRow(dim=latest_dim, x=np.zeros(simd.padded(latest_dim)), weight=0.0, factor=0.0),
             prior=prior,
             solver=matrices,
             data=RowSummary(dim, keeps_root=prior.chosen > 0 or has_history or is_rebuilt),
@@ -277,7 +292,13 @@ class RidgeFit(Fit):
         seen.residual = reward - score
         if self.link != IDENTITY:
             target, curvature = self._linearise(seen, x, score, reward, weight)
-        self._describe(seen, x, 1.0, target, curvature)
+        latest, before = self.latest, self.latest.factor
+        factor = self._describe(seen, x, 1.0, target, curvature)
+        if latest.dim:
+            if replace(latest.x, x) and weight == latest.weight and before > 0.0:
+                # The mean has moved towards x, so x less the mean is shorter than it was, along the same line.
+                seen._ratio = before * factor / weight if self.has_intercept else 1.0
+            latest.weight, latest.factor = weight, factor
         seen.reward, seen.weight = reward, weight
         if not self.has_history:
             self.data.add(x, 1.0, reward, weight)
@@ -317,18 +338,22 @@ class RidgeFit(Fit):
         seen.reward, seen.weight, seen.residual, seen.is_prior = reward, 1.0, reward - dot(row, self.theta), 1
 
     @inlined
-    def _describe(self, seen: Observation, x: Array, constant: float, target: float, weight: float) -> None:
-        """Move the means, and set the row that V is to take."""
-        source, factor = x, math.sqrt(abs(weight))
+    def _describe(self, seen: Observation, x: Array, constant: float, target: float, weight: float) -> float:
+        """Move the means, and set the row that V is to take. Returns the factor that `weight` becomes in it."""
+        source = x
         if self.has_intercept:
             source = seen._scratch
-            target, factor = self.centre.add(x, constant, target, weight, source)
-        if factor != 1.0:
+            target, weight = self.centre.add(x, constant, target, weight, source)
+        factor = 1.0
+        if weight != 1.0:
+            factor = math.sqrt(abs(weight))
             rescale(seen._scratch, factor, source)
             source = seen._scratch
         borrow(seen, "x", x)
         borrow(seen, "row", source)
         seen._target, seen._constant, seen.is_prior = factor * target, factor * constant, 0
+        seen._ratio = self.latest.factor = 0.0
+        return factor
 
     @inlined
     def prepare(self, seen: Observation) -> bool:
@@ -358,15 +383,15 @@ class RidgeFit(Fit):
     @outlined
     def _add(self, seen: Observation, sign: float) -> None:
         solver, baseline = self.solver, self.baseline
-        solver.add(seen.row, sign)
-        error = solver.follow(self.theta, self.rotated, seen.row, seen._target)
+        solver.add(seen.row, sign, seen._ratio)
+        error, share = solver.follow(self.theta, self.rotated, seen.row, seen._target), sign * solver.shrink
         if seen.is_prior:
-            self.prior_squares += sign * error * error
+            self.prior_squares += share * error * error
         else:
-            self.squares += sign * error * error
+            self.squares += share * error * error
         if baseline.dim:
             error -= baseline.centre * solver.follow(baseline.theta, baseline.rotated, seen.row, seen._constant)
-            baseline.squares = max(baseline.squares + sign * error * error * (1 - seen.is_prior), 0.0)
+            baseline.squares = max(baseline.squares + share * error * error * (1 - seen.is_prior), 0.0)
         if solver.factored:
             copy(self.theta, self.rotated)
             copy(baseline.theta, baseline.rotated)

@@ -17,7 +17,7 @@ from fastens.kernels.factors import (
     solve_upper,
     update_factors,
 )
-from fastens.kernels.forms import PANEL, inverse_forms, put_column, solve_panel, symmetric_forms
+from fastens.kernels.forms import PANEL, inverse_forms, put_column, solve_panel, subtract_squares, symmetric_forms
 from fastens.kernels.products import clear, combine, copy, divide, dot, multiply, rescale
 
 SolverName = Literal["auto", "sherman-morrison", "cholesky", "diagonal"]
@@ -63,7 +63,7 @@ class Solver(State):
     log_det: float  # log(det V / det Λ) is this plus log(growth), which spares a logarithm in each step
     growth: float
     variance: float  # xᵀV⁻¹x for the last row, before it was added
-    shrink: float  # 1 / √(1 ± variance)
+    shrink: float  # 1 / (1 ± variance)
     gain: Array  # ±V⁻¹x for the last row, after it was added to the inverse
     rotations: Array  # the rotations that added it to the factors
     work: Array
@@ -108,7 +108,8 @@ class Solver(State):
         """V = Λ."""
         matrix = self.matrix
         self.factored = self.starts_factored or len(prior.rows) > 0
-        self.unsafe = self.pending.count = self.pending.is_stale = 0
+        self.unsafe = 0
+        self.pending.clear()
         self.trace = self.widest = self.log_det = 0.0
         self.growth = 1.0
         self.take_units(prior)
@@ -143,6 +144,7 @@ class Solver(State):
 
     @outlined
     def measure(self) -> None:
+        self.pending.close(self.matrix)  # the heavier a waiting row grows, the more digits its subtraction cancels
         self.widest = 0.0
         for j in range(self.dim):
             self.widest = max(self.widest, self.matrix[j, j] / self.units[j])
@@ -171,19 +173,14 @@ class Solver(State):
         multiply(self.matrix, solution, rotated)
 
     @compiled
-    def add(self, row: Array, sign: float) -> None:
-        """V += sign · row rowᵀ. Each solution must then `follow`."""
+    def add(self, row: Array, sign: float, ratio: float) -> None:
+        """V += sign · row rowᵀ, for a row that is `ratio` times the last unless that is 0. Solutions must `follow`."""
         if self.factored:
             variance = self._rotate_in(row, sign)
         else:
-            self.pending.make_room(self.matrix)
-            self.pending.multiply(self.matrix, row, self.gain)
-            variance = max(dot(row, self.gain), 0.0)  # rounding can make it negative outside the safe range
-            weight = sign / (1.0 + sign * variance)
-            self.pending.add(self.matrix, -weight, self.gain)
-            rescale(self.gain, weight, self.gain)
+            variance = self.pending.add(self.matrix, row, sign, ratio, self.gain)
         growth = 1.0 + sign * variance
-        self.variance, self.shrink = variance, 1.0 / math.sqrt(growth)
+        self.variance, self.shrink = variance, 1.0 / growth
         if sign < 0.0 and not self.factored:
             self.trace = max(self.trace - self.squared_norm(row), 1e-9 * self.trace)
             self.widest /= growth
@@ -199,7 +196,7 @@ class Solver(State):
 
     @compiled
     def follow(self, solution: Array, rotated: Array, row: Array, target: float) -> float:
-        """Refit to the row just added. Returns its error: the root of what the least sum of squares gains.
+        """Refit to the last row. Returns its residual: the least sum of squares gains `shrink` times its square.
 
         Once V is factored only `rotated` moves, and the solution is to be had from it by `substitute`.
         """
@@ -208,7 +205,7 @@ class Solver(State):
         else:
             residual = target - dot(row, solution)
             combine(solution, residual, self.gain, solution)
-        return self.shrink * residual
+        return residual
 
     @outlined
     def discount(self, factor: float) -> None:
@@ -277,7 +274,11 @@ class Solver(State):
         if self.factored:
             inverse_forms(self.matrix, self.pivots, panel, out)
         else:
-            symmetric_forms(self.matrix, self.pending.rows[: self.pending.count], panel, out)
+            pending = self.pending
+            symmetric_forms(self.matrix, panel, out)
+            for k in range(pending.count):
+                subtract_squares(1.0, pending.rows[k], panel, out)
+            subtract_squares(pending.coefficient(), pending.direction, panel, out)
 
     @inlined
     def colour(self, white: Array) -> None:
@@ -298,14 +299,13 @@ class Solver(State):
 
     @outlined
     def write_inverse(self, out: Array) -> None:
-        self.pending.mirror(self.matrix)
+        if not self.factored:
+            self.pending.write(self.matrix, out)
+            return
         for j in range(len(out)):
-            if self.factored or self.pending.count:
-                clear(self.work)
-                self.work[j] = 1.0
-                self.solve(self.work, out[j])
-            else:
-                copy(out[j], self.matrix[j])
+            clear(self.work)
+            self.work[j] = 1.0
+            self.solve(self.work, out[j])
 
     @outlined
     def write_root(self, out: Array) -> None:

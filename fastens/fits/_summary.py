@@ -33,17 +33,17 @@ class Means(State):
     def add(self, x: Array, constant: float, target: float, weight: float, out: Array) -> tuple[float, float]:
         """Take the row (x, constant), or remove it if its weight is negative, and write x less the mean to `out`.
 
-        Returns the target less its mean, and the factor by which both are then a row of the centred regression.
+        Returns the target less its mean, and the weight with which both are then a row of the centred regression.
         """
         combine(out, -constant, self.row, x)
         excess, total = target - constant * self.target, self.weight + weight * constant * constant
         if not total > 0.0:
-            return excess, math.sqrt(abs(weight))
+            return excess, abs(weight)
         share = weight * constant / total  # forgetting can leave a total whose reciprocal overflows
         combine(self.row, share, out, self.row)
         self.target += share * excess
-        factor, self.weight = math.sqrt(abs(weight) * (self.weight / total)), total
-        return excess, factor
+        weight, self.weight = abs(weight) * (self.weight / total), total
+        return excess, weight
 
 
 class RowSummary(State):
@@ -94,8 +94,9 @@ class RowSummary(State):
 
     @inlined
     def add(self, x: Array, constant: float, target: float, weight: float) -> None:
-        excess, factor = self.means.add(x, constant, target, weight, self.work)
+        excess, weight = self.means.add(x, constant, target, weight, self.work)
         if self.size:
+            factor = math.sqrt(weight)
             for j in range(self.size):
                 self.block[j, self.filled] = factor * self.work[j]
             self.block_targets[self.filled] = factor * excess

@@ -1,7 +1,5 @@
 """Products and quadratic forms of 16 vectors at once. A panel holds them side by side, one in each column."""
 
-from typing import Any
-
 from fastens._runtime import Array, inlined, outlined
 from fastens.kernels import simd
 from fastens.kernels.products import add_four, four_across, load_four, store_four
@@ -22,8 +20,8 @@ def _down(matrix: Array, i: int, k: int) -> tuple[float, float, float, float]:
 
 
 @outlined
-def symmetric_forms(matrix: Array, downdates: Array, panel: Array, out: Array) -> None:
-    """xᵀ(matrix − DᵀD)x for each column x, reading a padded symmetric matrix up to its diagonal blocks of 4 × 4."""
+def symmetric_forms(matrix: Array, panel: Array, out: Array) -> None:
+    """xᵀPx for each column x, reading a padded symmetric matrix P up to its diagonal blocks of 4 × 4."""
     zero = simd.two_registers()
     for first in range(0, PANEL, simd.width(zero)):
         total = zero
@@ -38,12 +36,17 @@ def symmetric_forms(matrix: Array, downdates: Array, panel: Array, out: Array) -
             a, b, c, d = load_four(panel, i, first, zero)
             total = simd.multiply_add(sums[1], b, simd.multiply_add(sums[0], a, total))
             total = simd.multiply_add(sums[3], d, simd.multiply_add(sums[2], c, total))
-        for row in range(len(downdates)):
-            overlap = zero
-            for k in range(len(matrix)):
-                overlap = simd.multiply_add(simd.item(downdates, (row, k)), simd.load(zero, panel, (k, first)), overlap)
-            total = simd.multiply_add(simd.multiply(-1.0, overlap), overlap, total)
         simd.store(out, first, simd.maximum(total, 0.0))
+
+
+@outlined
+def subtract_squares(weight: float, vector: Array, panel: Array, out: Array) -> None:
+    """out −= weight · ⟨vector, x⟩² for each column x, down to 0 at the least."""
+    overlap = zero = simd.splat(0.0, PANEL)
+    for k in range(vector.size if weight else 0):
+        overlap = simd.multiply_add(simd.item(vector, k), simd.load(zero, panel, (k, 0)), overlap)
+    total = simd.multiply_add(simd.multiply(-weight, overlap), overlap, simd.load(zero, out, 0))
+    simd.store(out, 0, simd.maximum(total, 0.0))
 
 
 @outlined

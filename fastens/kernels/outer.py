@@ -2,13 +2,9 @@
 
 from typing import Any
 
-from numba import uint64
-
 from fastens._runtime import Array, inlined, outlined
-from fastens.kernels import random, simd
+from fastens.kernels import simd
 from fastens.kernels.products import add_four, four_across, load_four, store_four
-
-_WIDEST_IN_REGISTERS = 16
 
 
 @inlined
@@ -90,60 +86,3 @@ def add_to_four_rows(sums: Array, member: int, targets: Any, row: Array) -> None
     for column in range(0, row.size, 4):
         block = load_four(sums, member, column, targets)
         store_four(sums, member, column, add_four(block, factors, simd.load(targets, row, column)))
-
-
-@inlined
-def _load_columns(sums: Array, member: int, column: int, dim: int) -> Any:
-    """Four coordinates of eight members, with a member in each lane."""
-    four, eight = simd.splat(0.0, 4), simd.splat(0.0, 8)
-    if column >= dim:
-        return eight, eight, eight, eight
-    return simd.to_columns(load_four(sums, member, column, four), load_four(sums, member + 4, column, four))
-
-
-@inlined
-def _add_row(block: Any, targets: Any, rows: Array, row: int, column: int, dim: int) -> Any:
-    if column >= dim:
-        return block
-    a = simd.multiply_add(simd.item(rows, (row, column)), targets, block[0])
-    b = simd.multiply_add(simd.item(rows, (row, column + 1)), targets, block[1])
-    if column + 2 >= dim:
-        return a, b, block[2], block[3]
-    c = simd.multiply_add(simd.item(rows, (row, column + 2)), targets, block[2])
-    return a, b, c, simd.multiply_add(simd.item(rows, (row, column + 3)), targets, block[3])
-
-
-@inlined
-def _store_columns(sums: Array, member: int, column: int, dim: int, block: Any) -> None:
-    if column < dim:
-        upper, lower = simd.to_rows(block)
-        store_four(sums, member, column, upper)
-        store_four(sums, member + 4, column, lower)
-
-
-@inlined
-def add_random_multiples(
-    sums: Array, tile: int, wide: Array, law: int, rows: Array, start: int, stop: int, dim: int, targets: Array
-) -> None:
-    """Add rows `start` to `stop` to a tile of `sums`, times the targets of its wide stream. `targets` is scratch.
-
-    Narrow sums stay in registers, where they leave the generator's arithmetic to units that would idle.
-    """
-    member = tile * random.TILE
-    if not simd.has_wide_registers() or dim > _WIDEST_IN_REGISTERS:
-        random.fill_bounded(wide, 4 * tile, law, targets, stop - start)
-        add_products(sums[member : member + random.TILE], targets, rows[start:stop])
-        return
-    a, b = _load_columns(sums, member, 0, dim), _load_columns(sums, member, 4, dim)
-    c, d = _load_columns(sums, member, 8, dim), _load_columns(sums, member, 12, dim)
-    state = load_four(wide, 0, 4 * tile, simd.splat(uint64(0), 4))
-    for row in range(start, stop):
-        words, state = random.step_wide(state)
-        drawn = random.bounded(words, law)
-        a, b = _add_row(a, drawn, rows, row, 0, dim), _add_row(b, drawn, rows, row, 4, dim)
-        c, d = _add_row(c, drawn, rows, row, 8, dim), _add_row(d, drawn, rows, row, 12, dim)
-    store_four(wide, 0, 4 * tile, state)
-    _store_columns(sums, member, 0, dim, a)
-    _store_columns(sums, member, 4, dim, b)
-    _store_columns(sums, member, 8, dim, c)
-    _store_columns(sums, member, 12, dim, d)

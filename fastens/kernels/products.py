@@ -69,6 +69,12 @@ def four_dots(matrix: Array, rows: tuple[int, int, int, int], vector: Array, las
 
 
 @inlined
+def next_four_dots(matrix: Array, row: int, vector: Array) -> Any:
+    """The products of four padded rows, from this one on, with `vector`."""
+    return simd.totals(*partial_dots(matrix, (row, row + 1, row + 2, row + 3), vector, 0, matrix.shape[1]))
+
+
+@inlined
 def four_from(row: int, stop: int) -> tuple[int, int, int, int]:
     """Four rows in a row, repeating the last where they would reach `stop`."""
     return row, min(row + 1, stop - 1), min(row + 2, stop - 1), min(row + 3, stop - 1)
@@ -96,8 +102,7 @@ def score_rows(matrix: Array, start: int, stop: int, vector: Array, out: Array) 
 def multiply(matrix: Array, vector: Array, out: Array) -> None:
     """out = matrix @ vector, for a padded square matrix."""
     for row in range(0, len(matrix), 4):
-        a, b, c, d = partial_dots(matrix, (row, row + 1, row + 2, row + 3), vector, 0, len(matrix))
-        simd.store(out, row, simd.totals(a, b, c, d))
+        simd.store(out, row, next_four_dots(matrix, row, vector))
 
 
 @inlined
@@ -170,6 +175,17 @@ def copy(out: Array, a: Array) -> None:
     """out = a, for padded vectors."""
     for j in range(0, out.size, 4):
         simd.store(out, j, simd.load(simd.splat(0.0, 4), a, j))
+
+
+@inlined
+def replace(out: Array, a: Array) -> bool:
+    """`copy`. Returns whether `out` was equal to `a` already."""
+    gap = zero = simd.splat(0.0, 4)
+    for j in range(0, out.size, 4):
+        part = simd.load(zero, a, j)
+        gap = simd.maximum(simd.absolute(simd.multiply_add(-1.0, part, simd.load(zero, out, j))), gap)
+        simd.store(out, j, part)
+    return simd.lanes_at_least(gap, 5e-324) == 0
 
 
 @inlined

@@ -219,10 +219,11 @@ def bounded(words: Any, law: int) -> Any:
 
 
 @inlined
-def fill_bounded(wide: Array, column: int, law: int, out: Array, count: int) -> None:
-    """Fill `count` rows of a (n, 8) array with targets of a bounded law."""
-    state = load_four(wide, 0, column, simd.splat(uint64(0), 4))
-    for row in range(count):
-        words, state = step_wide(state)
-        simd.store(out, (row, 0), bounded(words, law))
-    store_four(wide, 0, column, state)
+def read_wide(wide: Array, tile: int) -> Any:
+    """The state of a wide stream, for `step_wide`."""
+    return load_four(wide, 0, 4 * tile, simd.splat(uint64(0), 4))
+
+
+@inlined
+def write_wide(wide: Array, tile: int, state: Any) -> None:
+    store_four(wide, 0, 4 * tile, state)

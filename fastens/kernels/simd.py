@@ -363,37 +363,3 @@ def sums_before(_: Any, vector: Any) -> Any:
         return builder.fadd(sums, _shuffle(builder, args[0], zeros, [4, 4, 4, 0]))
 
     return signature(vector, vector), generate
-
-
-def _transpose_halves(builder: Any, vectors: list[Any]) -> list[Any]:
-    """Four vectors of eight hold two blocks of 4 × 4, side by side. Transpose each."""
-    zips, quarters = ([0, 8, 2, 10, 4, 12, 6, 14], [1, 9, 3, 11, 5, 13, 7, 15]), [0, 1, 8, 9, 4, 5, 12, 13]
-    pairs = [[_shuffle(builder, vectors[k], vectors[k + 1], picks) for k in (0, 2)] for picks in zips]
-    return [_shuffle(builder, a, b, [pick + skip for pick in quarters]) for skip in (0, 2) for a, b in pairs]
-
-
-@intrinsic
-def to_columns(_: Any, upper: Any, lower: Any) -> Any:
-    """The four columns of a block of 8 × 4, from its upper and its lower four rows."""
-    result = types.UniTuple(Vector(upper.dtype.dtype, 8), 4)
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        rows = zip(*(cgutils.unpack_tuple(builder, half) for half in args), strict=True)
-        joined = [_shuffle(builder, a, b, list(range(8))) for a, b in rows]
-        return context.make_tuple(builder, result, _transpose_halves(builder, joined))
-
-    return signature(result, upper, lower), generate
-
-
-@intrinsic
-def to_rows(_: Any, columns: Any) -> Any:
-    """The inverse of `to_columns`."""
-    half = types.UniTuple(Vector(columns.dtype.dtype, 4), 4)
-    result = types.UniTuple(half, 2)
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        joined = _transpose_halves(builder, cgutils.unpack_tuple(builder, args[0]))
-        halves = [[_shuffle(builder, row, row, [*range(k, k + 4)]) for row in joined] for k in (0, 4)]
-        return context.make_tuple(builder, result, [context.make_tuple(builder, half, rows) for rows in halves])
-
-    return signature(result, columns), generate

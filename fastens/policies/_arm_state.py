@@ -23,7 +23,7 @@ from fastens.actions import CHUNK, Search
 from fastens.fits import IDENTITY, NOTHING, mean_and_slope
 from fastens.kernels import random, simd
 from fastens.kernels.forms import PANEL
-from fastens.kernels.products import copy_row, dot, row_dot, score_rows
+from fastens.kernels.products import copy_row, dot, next_four_dots, row_dot
 from fastens.policies._arm_table import ArmTable, arm_bytes
 from fastens.policies._posterior import Posterior
 from fastens.policies._scale import AUTO, CONFIDENCE
@@ -34,8 +34,10 @@ _LANES = 8
 
 
 @inlined
-def _score(mean: float, spread: float, skew: float, unit: float, bonus: float) -> float:
-    return mean + (spread * bonus + skew * min(unit * bonus * bonus, 1.0))
+def _score(mean: Any, spread: Any, skew: Any, unit: float, bonus: Any) -> Any:
+    """Of the lanes of `bonus`. The others are vectors too, or numbers."""
+    lift = simd.multiply(skew, simd.minimum(simd.multiply(simd.multiply(unit, bonus), bonus), 1.0))
+    return simd.add(mean, simd.multiply_add(spread, bonus, lift))
 
 
 class ArmState(PolicyState):
@@ -209,19 +211,20 @@ class ArmState(PolicyState):
     def assess(self, x: Array, start: int, stop: int) -> None:
         """Some arms' means, and the spreads and skews by which `score` turns a draw into their score."""
         table, scale, fit = self.table, self.scale, self.at(0).fit
-        table.find_means(x, self.centre(), start, stop)
         squares, mass, _ = table.pooled()
         if scale.kind == AUTO and mass > 0.0 and (squares > 0.0 or fit.link != IDENTITY):
-            self._assess_automatically(start, stop)
+            self._assess_automatically(x, start, stop)
             return
         radius, precision = 1.0 if scale.kind == AUTO else scale.radius(fit, self.steps), fit.largest_precision()
+        for arm in range(start & -4, stop, 4):
+            table.find_means(x, self.centre(), arm)
         for arm in range(start, stop):
             is_own = scale.kind == CONFIDENCE
             table.spreads[arm] = scale.confidence_width(precision, table.informations[arm]) if is_own else radius
             table.skews[arm] = 0.0
 
     @inlined
-    def _assess_automatically(self, start: int, stop: int) -> None:
+    def _assess_automatically(self, x: Array, start: int, stop: int) -> None:
         """The rule for arms of docs/policies.md."""
         table, scale, fit, seen = self.table, self.scale, self.at(0).fit, self.refitter.columns
         (squares, mass, weight), count = table.pooled(), self.count()
@@ -231,24 +234,27 @@ class ArmState(PolicyState):
         self.unit = scale.multiplier**2 * weight / mass
         mean = self.first_reward + self.total / max(self.weight, 1e-300)
         skew = scale.skew * seen.two_valuedness(mean, squares / weight) if fit.link == IDENTITY else 0.0
-        highest = seen.highest - self.first_reward - self.centre()
+        centre = self.centre()
+        highest = seen.highest - self.first_reward - centre
         multiplier, rows, zero = scale.multiplier, scale.borrowed_rows, simd.splat(0.0, 4)
         for arm in range(start & -4, stop, 4):
             neglect = simd.multiply_add(-1.0, simd.load(zero, table.log_masses, arm), log_fair_mass)
             share = simd.multiply_add(slope, simd.maximum(neglect, zero), base)
             masses, variance = simd.load(zero, table.masses, arm), simd.add(zero, 1.0)
             if fit.link == IDENTITY:
-                own = simd.divide(simd.load(zero, table.squares, arm), simd.maximum(masses, 1.0))
-                variance = simd.add(own, simd.divide(borrowed, simd.add(masses, rows)))
-            headroom = simd.multiply_add(-1.0, simd.load(zero, table.means, arm), highest)
+                variance = simd.add(
+                    simd.load(zero, table.variances, arm), simd.divide(borrowed, simd.add(masses, rows))
+                )
+            headroom = simd.multiply_add(-1.0, table.find_means(x, centre, arm), highest)
             simd.store(table.spreads, arm, simd.multiply(simd.multiply(multiplier, share), simd.sqrt(variance)))
             simd.store(table.skews, arm, simd.multiply(simd.multiply(skew, share), headroom))
 
     @inlined
-    def score(self, arm: int, bonus: float) -> float:
+    def score(self, arm: int, bonuses: Any) -> Any:
+        """Of one arm, under each lane of `bonuses`."""
         table = self.table
         mean, spread, skew = simd.item(table.means, arm), simd.item(table.spreads, arm), simd.item(table.skews, arm)
-        return _score(mean, spread, skew, self.unit, bonus)
+        return _score(mean, spread, skew, self.unit, bonuses)
 
     @inlined
     def _begin_round(self) -> int:
@@ -260,28 +266,28 @@ class ArmState(PolicyState):
     @compiled
     def _score_arms(self, x: Array, start: int, stop: int) -> None:
         """This round's `scores` of some arms."""
-        table, count, sign = self.table, len(self.table.members), 1.0
-        scores = table.scores[start:stop]
+        table, scores, count, number, sign = self.table, self.table.scores, len(self.table.members), 0, 1.0
         if self.was_uniform:
-            for i in range(scores.size):
-                scores[i] = 0.0
+            for arm in range(start, stop):
+                scores[arm] = 0.0
             return
         self.assess(x, start, stop)
         if count:
             number = int(self.luck * (table.blank.exploration.signs * count))
             sign, number = 1.0 - 2.0 * (number >= count), number - count * (number >= count)
             table.refresh_member(number)
-            score_rows(table.members[number], start, stop, x, scores)
-            intercepts = table.member_intercepts[number, start:stop]
-            for i in range(scores.size):
-                scores[i] = sign * (scores[i] + intercepts[i])
         else:
-            for i in range(scores.size):
-                posterior = self.at(start + i)
-                scores[i] = posterior.exploration._arm_bonus(posterior.fit, x, self.luck, self.stream, self.deviation)
-        means, spreads, skews, unit = table.means[start:], table.spreads[start:], table.skews[start:], self.unit
-        for i in range(scores.size):
-            scores[i] = _score(means[i], spreads[i], skews[i], unit, scores[i])
+            for arm in range(start, stop):
+                posterior = self.at(arm)
+                scores[arm] = posterior.exploration._arm_bonus(posterior.fit, x, self.luck, self.stream, self.deviation)
+        zero = simd.splat(0.0, 4)
+        for arm in range(start & -4, stop, 4):
+            bonuses = simd.load(zero, scores, arm)
+            if count:
+                intercepts = simd.load(zero, table.member_intercepts, (number, arm))
+                bonuses = simd.multiply(sign, simd.add(next_four_dots(table.members[number], arm, x), intercepts))
+            means, spreads = simd.load(zero, table.means, arm), simd.load(zero, table.spreads, arm)
+            simd.store(scores, arm, _score(means, spreads, simd.load(zero, table.skews, arm), self.unit, bonuses))
 
     @inlined
     def begin(self, extras: Any) -> None:
@@ -393,7 +399,5 @@ class ArmVoteCounter(VoteCounter):
                     )
         for sign in range(self.signs):
             for i in range(count):
-                for lane in range(PANEL):
-                    self.scores[sign, i, lane] = state.score(
-                        self.indices[i], (1.0 - 2.0 * sign) * self.bonuses[i, lane]
-                    )
+                bonuses = simd.multiply(1.0 - 2.0 * sign, simd.load(simd.splat(0.0, PANEL), self.bonuses, (i, 0)))
+                simd.store(self.scores, (sign, i, 0), state.score(self.indices[i], bonuses))

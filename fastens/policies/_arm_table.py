@@ -7,7 +7,7 @@ import numpy as np
 
 from fastens._runtime import Array, State, aligned_zeros, compiled, inlined, memory, overwrite, shared, sibling, stack
 from fastens.kernels import random, simd
-from fastens.kernels.products import copy, dot, score_rows
+from fastens.kernels.products import copy, dot, next_four_dots
 from fastens.policies._posterior import Posterior
 
 _GROUP = 64  # arms that share one note of their last change
@@ -26,7 +26,7 @@ def _keyed_normal(key: int, number: int) -> float:
 
 
 class ArmTable(State):
-    """All but `posteriors` follows from them."""
+    """All but `posteriors` follows from them. A round reads four arms at a time, so the tables are padded."""
 
     saved: ClassVar = {"posteriors": ("", "count")}
 
@@ -37,7 +37,7 @@ class ArmTable(State):
     thetas: Array
     baselines: Array
     intercepts: Array
-    squares: Array
+    variances: Array  # of each arm's errors
     masses: Array
     log_masses: Array
     informations: Array
@@ -54,15 +54,25 @@ class ArmTable(State):
     scores: Array
 
     def __init__(self, blank: Posterior, count: int, room: int) -> None:
-        size, members = blank.fit.theta.size, blank.exploration.members
-        columns = "intercepts", "squares", "masses", "log_masses", "informations", "means", "spreads", "skews", "scores"
+        size, members, padded = blank.fit.theta.size, blank.exploration.members, simd.padded(room)
+        columns = (
+            "intercepts",
+            "variances",
+            "masses",
+            "log_masses",
+            "informations",
+            "means",
+            "spreads",
+            "skews",
+            "scores",
+        )
         tables = {
             **{name: aligned_zeros((simd.padded(room, 8),)) for name in columns},
-            "thetas": aligned_zeros((room, size)),
-            "baselines": aligned_zeros((room, size * blank.fit.has_baseline)),
+            "thetas": aligned_zeros((padded, size)),
+            "baselines": aligned_zeros((padded, size * blank.fit.has_baseline)),
             "tree": np.zeros((2 << (room - 1).bit_length(), 4)),
-            "members": aligned_zeros((members, room, size)),
-            "member_intercepts": np.zeros((members, room)),
+            "members": aligned_zeros((members, padded, size)),
+            "member_intercepts": np.zeros((members, padded)),
             "changed_at": np.zeros(room, np.int64),
             "group_changed_at": np.zeros(-(-room // _GROUP), np.int64),
             "read_at": np.zeros(members, np.int64),
@@ -74,7 +84,7 @@ class ArmTable(State):
         )
 
     def room(self) -> int:
-        return len(self.thetas)
+        return len(self.changed_at)
 
     def with_room(self, room: int) -> "ArmTable":
         twin = ArmTable(self.blank, self.count, room)
@@ -107,9 +117,10 @@ class ArmTable(State):
         copy(self.thetas[arm], fit.theta)
         copy(self.baselines[arm], fit.baseline_theta())
         self.intercepts[arm], self.informations[arm] = fit.intercept(), fit.information()
-        self.squares[arm], self.masses[arm] = max(fit.residual_squares(), 0.0), fit.mass
+        squares = max(fit.residual_squares(), 0.0)
+        self.variances[arm], self.masses[arm] = squares / max(fit.mass, 1.0), fit.mass
         self.log_masses[arm] = math.log(fit.mass + 1.0)
-        self._set_leaf(arm, simd.pack(self.squares[arm], fit.mass, fit.weight, 0.0))
+        self._set_leaf(arm, simd.pack(squares, fit.mass, fit.weight, 0.0))
         self.clock += 1
         self.changed_at[arm] = self.group_changed_at[arm // _GROUP] = self.clock
 
@@ -127,17 +138,15 @@ class ArmTable(State):
         """The squared errors, the effective number of rows and their weight, over all arms."""
         return self.tree[1, 0], self.tree[1, 1], self.tree[1, 2]
 
-    @compiled
-    def find_means(self, x: Array, centre: float, start: int, stop: int) -> None:
-        """Some arms' scores, if `centre` were taken from every reward. It uses `scores` as scratch."""
-        means, intercepts, reaches = self.means[start:stop], self.intercepts[start:stop], self.scores[start:stop]
-        score_rows(self.thetas, start, stop, x, means)
-        for i in range(means.size):
-            means[i] += intercepts[i]
+    @inlined
+    def find_means(self, x: Array, centre: float, arm: int) -> Any:
+        """Store and return the scores of four arms, if `centre` were taken from every reward."""
+        means = next_four_dots(self.thetas, arm, x)
+        means = simd.add(means, simd.load(means, self.intercepts, arm))
         if centre != 0.0:
-            score_rows(self.baselines, start, stop, x, reaches)
-            for i in range(means.size):
-                means[i] -= centre * reaches[i]
+            means = simd.multiply_add(-centre, next_four_dots(self.baselines, arm, x), means)
+        simd.store(self.means, arm, means)
+        return means
 
     @compiled
     def refresh_member(self, number: int) -> None:

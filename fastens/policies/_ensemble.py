@@ -92,7 +92,7 @@ class Ensemble(Exploration):
 
     @inlined
     def observe(self, fit: RidgeFit, seen: Observation, stream: Array) -> None:
-        self.sums.add(fit, seen.row, self.initial_sd / self.target_sd if seen.is_prior else 1.0)
+        self.sums.add(fit, seen.row, self.initial_sd / self.target_sd if seen.is_prior else 1.0, seen._ratio)
         if self.growth > 0.0:
             self.members = min(self.sums.count, math.ceil(self.growth * math.log(math.e + fit.steps)))
 

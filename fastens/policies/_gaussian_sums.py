@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from fastens._runtime import Array, inlined, outlined
+from fastens.fits import RidgeFit
 from fastens.kernels import random, simd
 from fastens.kernels.products import (
     add_multiples,
@@ -13,6 +14,7 @@ from fastens.kernels.products import (
     combine,
     copy,
     rescale,
+    rescale_into,
 )
 from fastens.kernels.simd import padded
 from fastens.policies._members import LEAST_CAPACITY, SUMS, Buffered
@@ -81,6 +83,15 @@ class GaussianSums(Buffered):
         longest_cover = padded(4 * dim * levels + (capacity >> levels))
         arrays |= {"cover": np.zeros(longest_cover, np.int64), "normals": np.zeros(longest_cover)}
         super().__init__(count, dim, law, tiles=False, **numbers, **arrays)
+
+    @inlined
+    def assign(self, fit: RidgeFit, member: int, total: Array) -> None:
+        rescale(self.vectors[member], 1.0 / self.decay, total)
+
+    @inlined
+    def add(self, fit: RidgeFit, x: Array, factor: float, ratio: float) -> None:
+        rescale_into(self.rows, self.filled, factor / self.decay, x)
+        self.advance()
 
     @inlined
     def reseed(self, stream: Array) -> None:

@@ -4,16 +4,17 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
+from numba import uint64
 
 from fastens._runtime import Array, State, compiled, inlined, outlined, require
 from fastens.fits import RidgeFit
 from fastens.kernels import random, simd
-from fastens.kernels.outer import add_random_multiples, add_to_four_rows
+from fastens.kernels.outer import add_products, add_to_four_rows
 from fastens.kernels.products import (
     clear,
     combine,
     copy,
-    partial_dots,
+    next_four_dots,
     rescale,
     rescale_into,
     rescale_rows,
@@ -77,6 +78,10 @@ class Members(State):
     def assign(self, fit: RidgeFit, member: int, total: Array) -> None:
         raise NotImplementedError
 
+    def add(self, fit: RidgeFit, x: Array, factor: float, ratio: float) -> None:
+        """Add factor · x to each sum, times its target. x is `ratio` times the row before, unless that is 0."""
+        raise NotImplementedError
+
     @inlined
     def is_solved(self, fit: RidgeFit) -> bool:
         return False
@@ -104,7 +109,7 @@ class Members(State):
 
 
 class Buffered(Members):
-    """S_j = `decay` · vectors[j], once the member has caught up with the rows from `seen` to `filled`."""
+    """S_j = `decay` · vectors[j], once the member has caught up with the steps from `seen` to `filled`."""
 
     rows: Array
     capacity: int
@@ -125,12 +130,8 @@ class Buffered(Members):
         """A hook for starting a new buffer."""
 
     @inlined
-    def assign(self, fit: RidgeFit, member: int, total: Array) -> None:
-        rescale(self.vectors[member], 1.0 / self.decay, total)
-
-    @inlined
-    def add(self, fit: RidgeFit, x: Array, factor: float) -> None:
-        rescale_into(self.rows, self.filled, factor / self.decay, x)
+    def advance(self) -> None:
+        """After a step has been put in the buffer."""
         self.filled += 1
         if self.filled == self.capacity:
             self.flush()
@@ -149,40 +150,89 @@ class Buffered(Members):
         if not 1.0 / _WIDEST_DECAY <= self.decay <= _WIDEST_DECAY:
             self.flush()
             rescale_rows(self.vectors, self.decay)
+            rescale_rows(self.rows[:1], self.decay)  # the one that a flush may leave
             self.decay = 1.0
 
 
 class TiledSums(Buffered):
     """Bounded targets. A tile catches up when one of its members is drawn, or when the buffer is full.
 
-    Each tile has its own streams and adds rows in order, so its sums do not depend on when it is read.
+    Steps that repeat a row share it, and their targets are added up first. So the latest row stays apart until another
+    follows it: S_j = `decay` · (vectors[j] + totals[j] · that row). Each tile has its own streams and takes the steps
+    in order, so its sums do not depend on when it is read.
     """
 
-    saved: ClassVar = SUMS | _STREAMS | {"decay": ("decay",)}
+    saved: ClassVar = {
+        **SUMS,
+        **_STREAMS,
+        "decay": ("decay",),
+        "rows": ("latest_row", "used", "dim"),
+        "totals": ("latest_targets", "count"),
+        "multiple": ("latest_multiple",),
+    }
+
+    used: int  # of the `rows`, of which the first was the latest when the buffer was last flushed
+    totals: Array
+    multiple: float  # of the latest row, that the last step was
+    multiples: Array  # the same for each step
+    repeats: Array  # for each step, 1 if it has the row of the step before, and otherwise 0
+    latest: Array  # the latest row after each number of steps
     targets: Array
 
     def __init__(self, count: int, dim: int, law: int) -> None:
         width = padded(dim) + _STAGGER * (padded(dim) % (2 * _STAGGER) == 0)
-        capacity = max(LEAST_CAPACITY, min(count // TILE, _CACHED_ENTRIES // width))
-        seen, rows = np.zeros(padded(count, TILE) // TILE, np.int64), np.zeros((capacity, width))
-        targets = np.zeros((capacity, TILE))
-        super().__init__(
-            count, dim, law, tiles=True, capacity=capacity, filled=0, decay=1.0, seen=seen, rows=rows, targets=targets
-        )
+        capacity, tiles = max(LEAST_CAPACITY, min(count // TILE, _CACHED_ENTRIES // width)), -(-count // TILE)
+        fields: dict[str, Any] = {"capacity": capacity, "filled": 0, "decay": 1.0, "used": 1, "multiple": 0.0}
+        fields |= {"multiples": np.zeros(capacity), "repeats": np.zeros(capacity), "totals": np.zeros(tiles * TILE)}
+        fields |= {"seen": np.zeros(tiles, np.int64), "latest": np.zeros(capacity + 1, np.int64)}
+        fields |= {"rows": np.zeros((capacity + 1, width)), "targets": np.zeros((capacity + 1, TILE))}
+        super().__init__(count, dim, law, tiles=True, **fields)
+
+    @inlined
+    def assign(self, fit: RidgeFit, member: int, total: Array) -> None:
+        rescale(self.vectors[member], 1.0 / self.decay, total)
+        self.totals[member] = 0.0
+
+    @inlined
+    def add(self, fit: RidgeFit, x: Array, factor: float, ratio: float) -> None:
+        step, multiple = uint64(self.filled), self.multiple * ratio
+        self.repeats[step] = multiple != 0.0
+        if multiple == 0.0:
+            rescale_into(self.rows, self.used, factor / self.decay, x)
+            self.used, multiple = self.used + 1, 1.0
+        self.multiple = self.multiples[step] = multiple
+        self.latest[step + uint64(1)] = self.used - 1
+        self.advance()
 
     @outlined
     def catch_up(self, tile: int) -> None:
-        start, stop = self.seen[tile], self.filled
-        if start < stop:
-            self.seen[tile] = stop
-            add_random_multiples(
-                self.vectors, tile, self.streams, self.law, self.rows, start, stop, self.dim, self.targets
-            )
+        start, stop, member = simd.item(self.seen, tile), self.filled, tile * TILE
+        first, last, targets = simd.item(self.latest, start), self.used - 1, self.targets
+        total, state = simd.load(simd.splat(0.0, TILE), self.totals, member), random.read_wide(self.streams, tile)
+        simd.store(targets, (first, 0), total)
+        for step in range(start, stop):  # with no branch for repeats, as it would often be a guess
+            words, state = random.step_wide(state)
+            drawn = simd.multiply(simd.item(self.multiples, step), random.bounded(words, self.law))
+            total = simd.multiply_add(simd.item(self.repeats, step), total, drawn)
+            simd.store(targets, (simd.item(self.latest, step + 1), 0), total)
+        random.write_wide(self.streams, tile, state)
+        simd.store(self.totals, member, total)
+        self.seen[uint64(tile)] = stop
+        if first < last:
+            add_products(self.vectors[member : member + TILE], targets[first:last], self.rows[first:last])
+
+    @inlined
+    def after_flush(self) -> None:
+        copy(self.rows[0], self.rows[self.used - 1])
+        self.used = 1
 
     @inlined
     def read(self, member: int, sign: float, out: Array) -> None:
         self.catch_up(member // TILE)
-        rescale(out, sign * self.decay, self.vectors[member])
+        total, factor, zero = simd.item(self.totals, member), sign * self.decay, simd.splat(0.0, 4)
+        for j in range(0, out.size, 4):
+            latest, rest = simd.load(zero, self.rows, (self.used - 1, j)), simd.load(zero, self.vectors, (member, j))
+            simd.store(out, j, simd.multiply(factor, simd.multiply_add(total, latest, rest)))
 
 
 class SolvedMembers(Members):
@@ -205,20 +255,21 @@ class SolvedMembers(Members):
             fit.solve(total, self.vectors[member])
 
     @compiled
-    def add(self, fit: RidgeFit, x: Array, factor: float) -> None:
+    def add(self, fit: RidgeFit, x: Array, factor: float, ratio: float) -> None:
         targets, is_solved = self.targets, self.is_solved(fit)
         direction = fit.gain() if is_solved else x
         for tile in range(len(self.vectors) // TILE):
             if self.law == GAUSSIAN:
                 random.draw_normals(self.streams[0, 4 * tile : 4 * tile + 4], targets[0], TILE)
             else:
-                random.fill_bounded(self.streams, 4 * tile, self.law, targets, 1)
+                words, state = random.step_wide(random.read_wide(self.streams, tile))
+                random.write_wide(self.streams, tile, state)
+                simd.store(targets, (0, 0), random.bounded(words, self.law))
             for lane in range(0, TILE, 4):
                 j = tile * TILE + lane
                 errors = simd.multiply(factor, simd.load(simd.splat(0.0, 4), targets, (0, lane)))
                 if is_solved:
-                    scores = simd.totals(*partial_dots(self.vectors, (j, j + 1, j + 2, j + 3), x, 0, x.size))
-                    errors = simd.multiply_add(-1.0, scores, errors)
+                    errors = simd.multiply_add(-1.0, next_four_dots(self.vectors, j, x), errors)
                 add_to_four_rows(self.vectors, j, errors, direction)
 
     @inlined

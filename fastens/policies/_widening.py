@@ -10,7 +10,7 @@ from fastens.storage import saved_arrays
 
 _VECTORS = (
     *("theta", "rotated_theta", "refit_theta", "baseline_theta", "baseline_rotated", "pivots", "deferred_rows"),
-    *("prior_shares", "prior_roots", "mean_row", "root_targets", "rows", "sums"),
+    *("prior_shares", "prior_roots", "mean_row", "root_targets", "rows", "sums", "row", "direction", "latest_row"),
     *("column_lows", "column_highs", "offered_variances", "refit_ranges"),
 )
 # The axes of a saved array that run over the features, by the last part of its name.

@@ -90,7 +90,10 @@ def test_the_fit_can_be_read_from_the_arrays_as_stated(dim, options):
     scores = (rows - arrays["centre.mean_row"]) @ arrays["theta"] + arrays["centre.mean_target"]
     assert_allclose(scores, policy.predict(rows))
     matrix, deferred = arrays["inverse_or_factor"], arrays.get("deferred_rows", np.zeros((0, dim)))
-    is_factored = arrays["is_factored"]
+    is_factored, weight = arrays["is_factored"], arrays["latest.total_weight"]
+    if weight:
+        latest = np.sqrt(weight / (1 + weight * arrays["latest.variance"])) * arrays["latest.direction"]
+        deferred = np.vstack([deferred, latest])
     found = matrix.T * arrays["pivots"] @ matrix if is_factored else np.linalg.inv(matrix - deferred.T @ deferred)
     prior = np.diag(arrays["prior_roots"] ** 2) if "prior_roots" in arrays else 2 * np.eye(dim)
     centred = rows - arrays["centre.mean_row"]

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from fastens import kernels
-from fastens.kernels import random
+from fastens.extend import compiled
+from fastens.kernels import random, simd
 from tests.reference.laws import LEVEL, assert_frequencies, assert_law, assert_white
 from tests.reference.streams import bounded_targets, sfc64
 
@@ -31,12 +32,21 @@ def test_words_and_uniforms_are_numpys(words):
     assert_array_equal(stream, generator.state["state"]["state"])
 
 
+@compiled
+def fill_bounded(wide, law, out):
+    state = random.read_wide(wide, 0)
+    for row in range(len(out)):
+        words, state = random.step_wide(state)
+        simd.store(out, (row, 0), random.bounded(words, law))
+    random.write_wide(wide, 0, state)
+
+
 @pytest.mark.parametrize("law", ["uniform", "rademacher", "ternary"])
 def test_a_wide_stream_is_four_of_numpys_and_has_its_law(rng, law):
     wide, out = rng.integers(2**64, size=(4, 4), dtype=np.uint64), np.zeros((20_000, 8))
     expected = bounded_targets(wide, law, len(out))
     for part in (out[:7], out[7:]):
-        random.fill_bounded(wide, 0, random.LAWS.index(law), part, len(part))
+        fill_bounded(wide, random.LAWS.index(law), part)
     assert_array_equal(out, expected)
     assert_white(out / np.sqrt(random.LAW_VARIANCES[random.LAWS.index(law)]))
     if law == "uniform":

@@ -124,10 +124,14 @@ def test_forms_of_a_panel(rng, V, size, waiting):
     panel, out = np.zeros((size, forms.PANEL)), np.full(forms.PANEL, np.nan)
     for column, x in enumerate(X):
         forms.put_column(panel, column, x)
-    forms.symmetric_forms(lower_half(V, 4), downdates, panel, out)
-    assert_allclose(out, np.diag(X @ (V - downdates.T @ downdates) @ X.T), rtol=1e-12)
-    forms.symmetric_forms(-V, downdates, panel, out)
+    forms.symmetric_forms(lower_half(V, 4), panel, out)
+    for row in downdates:
+        forms.subtract_squares(0.5, row, panel, out)
+    assert_allclose(out, np.diag(X @ (V - 0.5 * downdates.T @ downdates) @ X.T), rtol=1e-12)
+    forms.subtract_squares(1e30, np.ones(size), panel, out)
     assert_array_equal(out, 0)  # a root is taken of it
+    forms.symmetric_forms(-V, panel, out)
+    assert_array_equal(out, 0)
     forms.inverse_forms(*factors_of(V), panel, out)
     assert_allclose(out, np.diag(X @ np.linalg.solve(V, X.T)), rtol=1e-10)
 

@@ -1,5 +1,6 @@
-"""Work that a step puts off (the rows and the upper half of a wide inverse) never shows."""
+"""Work that a step puts off (repeats of a row, and the rows and the upper half of a wide inverse) never shows."""
 
+import io
 import pickle
 
 import numpy as np
@@ -70,3 +71,51 @@ def test_both_solvers_choose_one_prior(rng):
         for policy in (inverse, factored):
             policy.update(X[start : start + 3], y[start : start + 3])
         assert factored.regularization == pytest.approx(inverse.regularization, rel=1e-6)
+
+
+def repeating_rows(rng, dim, count=400):
+    """Stretches of one row, in which the weight sometimes changes, or is 0."""
+    X = np.repeat(3 + rng.standard_normal((count, dim)), rng.geometric(0.1, count), axis=0)[:count]
+    weights = np.repeat(rng.choice([0.0, 0.3, 1.0, 1.0, 7.0], count), rng.geometric(0.05, count))[:count]
+    return X, X[:, 0] + rng.standard_normal(count), weights
+
+
+@pytest.mark.parametrize("options", [{"regularization": 0.2}, {}], ids=str)
+@pytest.mark.parametrize("dim", [1, 6, 59])
+def test_repeats_count_as_they_do_where_nothing_waits(rng, options, dim):
+    X, y, weights = repeating_rows(rng, dim)
+    waiting = fe.EnsembleSampling(dim, ensemble_size=13, seed=0, **options)
+    eager = fe.EnsembleSampling(dim, ensemble_size=13, algorithm=2, solver="cholesky", seed=0, **options)
+    for part in np.array_split(np.arange(len(X)), 17):
+        for policy in (waiting, eager):
+            policy.update(X[part], y[part], weight=weights[part])
+        assert_allclose(waiting.members(), eager.members(), rtol=1e-7, atol=1e-9)
+        assert_allclose(waiting.covariance, eager.covariance, rtol=1e-7, atol=1e-10)
+        assert_allclose(waiting.width(X), eager.width(X), rtol=1e-7)
+    if options:
+        roots = np.sqrt(weights)
+        assert_allclose(waiting.theta, RidgeFit(roots[:, None] * X, roots * y, 0.2).theta, atol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{"regularization": 0.2}, {}], ids=str)
+@pytest.mark.parametrize("dim", [6, 59])
+def test_reading_or_storing_among_repeats_changes_no_bit(rng, options, dim):
+    X, y, weights = repeating_rows(rng, dim, 150)
+    alone, handled = (fe.EnsembleSampling(dim, ensemble_size=13, seed=0, **options) for _ in range(2))
+    alone.update(X, y, weight=weights)
+    for step in range(len(X)):
+        handled.update(X[step], y[step], weight=weights[step])
+        if step % 7 == 0:
+            handled.members(), handled.width(X), handled.covariance
+            handled.save(file := io.BytesIO())
+            handled = fe.load(io.BytesIO(file.getvalue())) if step % 2 else pickle.loads(pickle.dumps(handled))
+    assert_array_equal(handled.members(), alone.members())
+    assert_array_equal(handled.width(X), alone.width(X))
+
+
+@pytest.mark.parametrize("size", [1e-3, 1.0, 1e3])
+def test_a_row_repeated_very_often_keeps_its_digits(size):
+    policy, count = fe.Greedy(1, regularization=1.0), 10**6
+    policy.update(np.full((count, 1), size), np.ones(count))
+    assert_allclose(policy.covariance, 1 / (1 + count * size**2), rtol=1e-9)
+    assert_allclose(policy.theta, count * size / (1 + count * size**2), rtol=1e-9)
