@@ -175,6 +175,7 @@ def test_what_does_not_compile_is_told_in_one_line(body, line, cause):
         (("pass", "deviate(self, fit, stream, out)", ""), "needs @compiled"),
         (("pass", "deviate(self, out)"), "with 4 arguments"),
         (("return 2 * fit.theta",), "nothing reads"),
+        (("return 2.0",), "nothing reads"),
         (("pass", "bonus(self, x)"), "must return a number"),
     ],
 )

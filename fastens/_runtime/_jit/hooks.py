@@ -118,8 +118,8 @@ def _is_random(value: Any) -> bool:
 def require_declared_type(hook: FunctionType, returned: Any, declared: Any) -> None:
     if isinstance(returned, types.Optional):
         returned = returned.type
-    if declared == types.none and not isinstance(returned, types.NoneType | types.Number | types.Boolean):
-        raise slip(hook, f"it returns {returned}, which nothing reads. Write in place, as in `out[:] = …`.")
+    if declared == types.none and not isinstance(returned, types.NoneType):
+        raise slip(hook, f"it returns {returned}, which nothing reads. Set a field, or write `out[:] = …`.")
     if declared == types.float64 and not isinstance(returned, types.Float | types.Integer | types.Boolean):
         raise slip(hook, f"it must return a number, not {returned}")
     if declared in (types.int64, types.boolean) and not isinstance(returned, types.Integer | types.Boolean):
