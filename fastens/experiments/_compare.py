@@ -36,6 +36,8 @@ class Comparison(Mapping[str, Result]):
     ----------
     results : dict
         From names to results with the same runs and checkpoints.
+    metric : str
+        The figure that printing it shows, as for `Result.summary`. It is not saved to a file.
 
     Examples
     --------
@@ -46,9 +48,10 @@ class Comparison(Mapping[str, Result]):
     """
 
     __reduce_ex__ = reduce_by_name
+    _metric = "regret"  # for pickles that have none
 
-    def __init__(self, results: Mapping[str, Result]) -> None:
-        self._results = dict(results)
+    def __init__(self, results: Mapping[str, Result], *, metric: str = "regret") -> None:
+        self._results, self._metric = dict(results), metric
 
     def __getitem__(self, name: str) -> Result:
         return self._results[name]
@@ -60,7 +63,7 @@ class Comparison(Mapping[str, Result]):
         return len(self._results)
 
     def __repr__(self) -> str:
-        return repr(self.summary())
+        return repr(self.summary(metric=self._metric))
 
     def summary(self, *, baseline: str | None = None, metric: str = "regret", confidence: float = 0.95) -> Summary:
         """Each result's summary, and how far it differs from a baseline, as a dict of dicts that prints as a table.

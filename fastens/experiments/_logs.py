@@ -90,7 +90,8 @@ def importance_weights(target: Array, logging: Array) -> Array:
     squares, means = (weights - 1) ** 2, weights.mean(axis=0)
     errors = np.sqrt(squares.sum(axis=0) + 2 * squares.max(axis=0)) / len(weights)
     if len(biased := means[np.abs(means - 1) > _TOLERANCE + _STANDARD_ERRORS * errors]):
-        cause = f", or it lacks actions that the policy takes; {_REMEDY}" if biased[0] < 1 else ""
+        lack = f", or it lacks actions that the policy takes; {_REMEDY}. If it had one, raise it or log more rows"
+        cause = lack if biased[0] < 1 else ""
         raise ValueError(
             f"the log cannot evaluate this policy: the weights average {biased[0]:.3g} and not 1, so its "
             f"probabilities are wrong{cause}"

@@ -66,6 +66,12 @@ def test_no_evidence_gives_no_interval():
     assert all(np.isnan(row["low"]) for row in result.values())
 
 
+def test_a_log_whose_epsilon_was_too_small_is_told_so():
+    agrees = np.arange(2000) % 5 > 0  # the logger's rare other choices never happened to be the target's
+    with pytest.raises(ValueError, match="raise it or log more rows"):
+        fe.estimate_value(agrees, (np.arange(2000) % 2, np.where(agrees, 0.99, 1e-4)))
+
+
 @pytest.mark.parametrize(("target", "factor"), [([0.3, 0.3, 0.4], 0.5), ([0.3, 0.3, 0.4], 1.5), ([0.2] * 5, 1)])
 def test_weights_that_show_a_bias_are_refused(target, factor):
     contexts, actions, rewards, chances = make_log(np.random.default_rng(4), 2000)

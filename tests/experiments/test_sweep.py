@@ -117,6 +117,7 @@ def test_the_best_setting_of_each_policy_on_each_problem(whole, options, pick):
     best = whole.best(**options)
     assert isinstance(best, fe.Comparison)
     assert {name: mean(result) for name, result in best.items()} == {result.name: mean(result) for result in expected}
+    assert repr(best) == repr(best.summary(metric=options.get("metric", "regret")))
 
 
 @pytest.mark.parametrize(

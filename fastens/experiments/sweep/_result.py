@@ -83,7 +83,7 @@ class Sweep:
 
     @property
     def names(self) -> list[str]:
-        """The name of each cell's result: its policy, and the options that tell it from the others."""
+        """The name of each cell's result, made of its policy and the options that tell it from the others."""
         return [cell_name(cell, ["policy", *self._varying]) for cell in self.cells]
 
     def summary(
@@ -146,7 +146,7 @@ class Sweep:
             loss = sign * final_values(self._result(number, final=True), metric).mean()
             rivals.setdefault(group, []).append((math.inf if math.isnan(loss) else loss, number))
         winners = [self[min(losses)[1]] for losses in rivals.values()]
-        return Comparison({result.name: result for result in winners})
+        return Comparison({result.name: result for result in winners}, metric=metric)
 
     def to_frame(self, *, final: bool = False) -> "DataFrame":
         """A pandas DataFrame with a row for each cell, run and checkpoint.

@@ -34,7 +34,7 @@ def sweep(
     Parameters
     ----------
     spec : path or dict
-        A TOML file, or a dict of the same shape. docs/sweeps.md describes it.
+        A TOML file, or a dict of the same shape: see docs/sweeps.md.
     out : path, optional
         The folder for the results; by default NAME.sweep beside NAME.toml.
     metrics, observe, until
