@@ -49,6 +49,12 @@ def link_pages(app, kind, name, value, options, lines):
     lines[:] = [re.sub(r"\b(docs/[\w-]+)\.md", r":doc:`/\1`", line) for line in lines]
 
 
+def hide_private_constructors(app, kind, name, value, options, signature, annotation):
+    """Users get these from fastens, and never build them."""
+    if kind == "class" and value.__name__ in ("Statistics", "Coding", "Fit", "Observation"):
+        return "", None
+
+
 def add_index(app, error):
     if error is None:
         shutil.copy(app.outdir / "README.html", app.outdir / "index.html")
@@ -57,4 +63,5 @@ def add_index(app, error):
 def setup(app):
     app.connect("source-read", add_sidebar)
     app.connect("autodoc-process-docstring", link_pages)
+    app.connect("autodoc-process-signature", hide_private_constructors)
     app.connect("build-finished", add_index)

@@ -25,7 +25,8 @@ _ALONE = 1  # any other value of n_jobs, equal or not, takes the general path
 class FiniteActions(ActionSet):
     """A catalogue of K actions, prepared once for exact maximisation.
 
-    Threads may search it while another changes it; each search sees it wholly before or after a change.
+    Threads may search it while another changes it; each search sees it wholly before or after a change. Its `len`
+    counts discarded rows too, and `dim` is the number of features.
 
     Parameters
     ----------

@@ -1,4 +1,10 @@
-"""Building fits anew as their data grows: to choose the prior, to fit a link to all rows, or to keep a window exact."""
+"""Building fits anew as their data grows: to choose the prior, to fit a link to all rows, or to keep a window exact.
+
+The automatic prior is Λ = λ · diag(units²), with the units of `_units` and the λ of `_evidence`, and a flat prior on
+the intercept. Arms share λ and the units. A refit is due when the rows have doubled or the units are stale. Under a
+link, it fits the history by Newton's method, and is also due when a new row shows that the fit has moved far. One
+call's rows are always fitted together. Rows that leave the history become a Gaussian around the fit of their time.
+"""
 
 import math
 from typing import Any, ClassVar

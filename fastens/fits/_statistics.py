@@ -164,8 +164,8 @@ class Statistics:
 
     It holds sums over the rows, without the prior. `a + b` is the rows of a and then those of b, and `later - earlier`
     the rows that came between. The sums are held to 32 digits, so ill-conditioned data loses nothing. Those of a
-    `PerArm` have a leading axis of `arms`. Under a link they describe the Gaussian that stands for the rows. The
-    statistics then also hold the policy's recent rows, as Gaussians from shards with few clicks are all biased alike.
+    `PerArm` have a leading axis of `arms`. Under a link the sums describe a Gaussian approximation of the rows. That
+    is biased for a shard with few clicks, so the statistics then also hold the recent rows, which `merge` fits again.
 
     Examples
     --------

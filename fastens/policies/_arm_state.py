@@ -1,4 +1,16 @@
-"""The state of a policy that has a posterior for each arm, and the rule by which its arms explore."""
+"""The state of a policy that has a posterior for each arm, and the rule by which its arms explore.
+
+Under the automatic scale, with t rows in all among K arms, an arm that has n of them scores
+
+    mean + c · (σ b + SKEW · ρ · (highest reward − mean) · min(b², 1)),  where
+    c = ARM_SPREAD · √maturity + NEGLECT · (1 − maturity) · log⁺((t/K + 1) / (n + 1)),
+    maturity = t / (t + MATURE_ROWS · K · d).
+
+b is a draw of the error in the arm's mean, whose variance is 1/n after n rows like this context. σ² is the arm's own
+residual variance, plus BORROWED_ROWS / (n + BORROWED_ROWS) times that of all arms. ρ is the residual variance over the
+most that rewards of this mean and range can have. It is near 1 for clicks, where an arm with none so far may still be
+the best, and near 0 for Gaussian rewards. Under a link, σ is 1 and ρ is 0.
+"""
 
 import math
 from typing import Any, ClassVar
@@ -225,7 +237,7 @@ class ArmState(PolicyState):
 
     @inlined
     def _assess_automatically(self, x: Array, start: int, stop: int) -> None:
-        """The rule for arms of docs/policies.md."""
+        """The rule at the top of this file."""
         table, scale, fit, seen = self.table, self.scale, self.at(0).fit, self.refitter.columns
         (squares, mass, weight), count = table.pooled(), self.count()
         maturity = mass / (mass + scale.mature_rows * count * fit.dim)

@@ -207,7 +207,7 @@ class BasePolicy:
 
     @property
     def state(self) -> Any:
-        """The policy itself for your own `@njit` code, as docs/backend.md describes. Its calls take no lock."""
+        """The policy itself, for your own `@njit` code (see docs/backend.md). Its calls take no lock."""
         self._layout.require_dense("state")
         with self._lock:
             return self._kept_handle()

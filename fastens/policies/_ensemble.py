@@ -125,21 +125,24 @@ class Ensemble(Exploration):
 class EnsembleSampling(Policy, name="ensemble"):
     """Linear ensemble sampling (Janz, Litvak and Szepesvári, 2024): act on θ̂ ± scale · V⁻¹S_J for a random J.
 
-    Member j keeps S_j = S₀_j + Σ U_ij x_i. A step costs O(d² + md); Gaussian members catch up only when drawn, which
-    makes it O(d² log m).
+    Each of the m members keeps a sum of the rows x_i, multiplied by random numbers U_ij, its targets. With a random
+    start S₀_j, that is S_j = S₀_j + Σ U_ij x_i.
+
+    A step costs O(d² + md); Gaussian members catch up only when drawn, which makes it O(d² log m).
 
     Parameters
     ----------
     dim
         The length of θ.
     ensemble_size
-        m, or for Gaussian targets a `GrowingSize`.
+        m, the number of members. With Gaussian targets it may be a `GrowingSize` (the paper's Remark 3).
     perturbation
-        The law of the targets U.
+        The distribution of the targets: "uniform" on [−1, 1], "gaussian", "rademacher" (±1) or "ternary" (−1, 0 or 1).
     symmetric
-        Whether a member is used with a random sign.
+        Whether a member is used with a random sign (Remark 9).
     algorithm
-        2 keeps the parameter vectors themselves, and makes the choices of 1 on the same draws.
+        The paper's Algorithm 1, or its Algorithm 2, which keeps the members' parameter vectors in place of their sums.
+        With the same scale and seed they choose alike, up to rounding.
     **options
         Those of every policy: see `fastens.extend.Policy`.
 
@@ -222,7 +225,7 @@ class EnsembleSampling(Policy, name="ensemble"):
 
     @property
     def ensemble_size(self) -> int:
-        """The present m."""
+        """The number of members at present."""
         with self._lock:
             size = self._options["ensemble_size"]
             return self._started().posterior.exploration.members if isinstance(size, GrowingSize) else size

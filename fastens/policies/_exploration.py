@@ -39,7 +39,7 @@ class Exploration(State):
     """
 
     needs_factors: ClassVar[bool] = False
-    """Whether it calls `fit.draw`."""
+    """Set this to True in a class whose hooks call `fit.draw`."""
 
     unsaved = ("members", "signs")
 
@@ -81,15 +81,18 @@ class Exploration(State):
 
     @inlined
     def observe(self, fit: Any, seen: Observation, stream: Array) -> None:
-        """Follow the fit, which has just learnt from `seen`."""
+        """Update the fields after the fit has learnt from `seen`, an `Observation`.
+
+        A `merge` shows a few made-up rows that have the same sums as the real ones.
+        """
 
     @inlined
     def discount(self, fit: Any, factor: float) -> None:
-        """Follow the fit, whose V has just been multiplied by `factor`."""
+        """Update the fields after forgetting has multiplied V by `factor`."""
 
     @inlined
     def redraw(self, fit: Any, root: Array, stream: Array) -> None:
-        """Follow the fit, which has just been built anew, so that V is now rootᵀ root."""
+        """Set the fields anew after the fit has been rebuilt, so that V is now rootᵀ root."""
 
     @inlined
     def _draw_member(self, stream: Array) -> tuple[int, float]:
@@ -162,7 +165,7 @@ class Scorer(Exploration):
 
     @inlined
     def bonus(self, fit: Any, x: Array) -> float:
-        """What is added to the score of x, over the scale."""
+        """Return the bonus of x, which is multiplied by the scale and added to its estimated score."""
         return 0.0
 
     @inlined
@@ -236,7 +239,7 @@ class Selector(Exploration):
 
     @inlined
     def select(self, fit: Any, actions: Array, stream: Array) -> int:
-        """The index of a row of `actions`, a (K, d) array of those that are allowed."""
+        """Return the index of the chosen row of `actions`, a (K, d) array of those that are allowed."""
         return 0
 
 

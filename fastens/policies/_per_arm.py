@@ -37,7 +37,8 @@ def warn_of_overrides(policy: BasePolicy, user: str) -> None:
 class PerArm(BasePolicy):
     """Choose among labelled arms, each with its own copy of `policy` as a model of the context.
 
-    Its methods are those of a policy, with a context in place of actions and labels in place of indices.
+    Its methods are those of a policy, with a context in place of actions and labels in place of indices. `dim`,
+    `steps`, `epsilon`, `reseed`, `statistics`, `merge`, `coding`, `save` and `state` are as for any policy.
 
     Parameters
     ----------
@@ -164,7 +165,7 @@ class PerArm(BasePolicy):
         mask
             True where an arm is allowed, in the order of `arms`; a frame or Series is matched by its text labels.
         candidates, exclude
-            Labels that alone may be chosen, and labels that may not: one list, or one for each request.
+            The only labels that may be chosen, and labels that may not: one list, or one for each request.
         size, pad, return_probabilities, return_scores
             As for a policy's `rank`.
 

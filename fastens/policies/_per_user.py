@@ -28,6 +28,9 @@ class PerUser(Policy):
     or row. A tuple is one label. A new user starts from the common fit, and takes no memory until an `update`; then
     about 4d² + 20d bytes. `theta`, `intercept`, `covariance` and `regularization` are those of the common fit.
 
+    The fit is exactly the joint ridge regression of all users, at the priors in use. A step costs O(d² min(n, d)) for
+    a user with n rows.
+
     Parameters
     ----------
     policy

@@ -57,9 +57,12 @@ _LARGEST_KEPT_BLANK = 2**17  # in numbers that an update touches
 class Policy(BasePolicy):
     """A linear bandit policy: a ridge fit of rewards on features, and a way to explore around it.
 
-    A subclass defines `build_exploration`, and passes its own options on. The methods are safe to call from several
-    threads. In `select`, `rank` and `probabilities`, a 2-D `context`, `mask`, `candidates` or `exclude`, a list of
-    index lists, or actions of shape (B, K, d) make B requests, each with its own draw, and results gain a leading axis.
+    This is the base of every policy. To write your own, define `build_exploration`: see docs/extending.md. The methods
+    are safe to call from several threads.
+
+    One call of `select`, `rank` or `probabilities` can make a batch of B requests, each with its own draw. Give it a
+    `context`, `mask`, `candidates` or `exclude` for each request, or actions of shape (B, K, d). Its results then gain
+    a leading axis.
 
     Parameters
     ----------
@@ -88,7 +91,8 @@ class Policy(BasePolicy):
         The fit holds only this many of the latest rows. Ensembles, and others that sum over rows, refuse it.
     solver
         "sherman-morrison" keeps V⁻¹, and "cholesky" keeps factors of V. "auto" moves from the first to the second
-        before it would lose accuracy. "diagonal" keeps only its diagonal, for sparse rows: see docs/sparse.md.
+        before it would lose accuracy. "diagonal" keeps only its diagonal, for sparse rows (see docs/policies.md).
+        `theta` is then a sparse row, and repeated indices in a row add up.
     seed
         Whatever `numpy.random.default_rng` takes. With a seed, a copy of the policy continues bit for bit. With None,
         each load, unpickling, deep copy and forked child makes choices of its own.
@@ -167,7 +171,7 @@ class Policy(BasePolicy):
 
     @property
     def intercept(self) -> float:
-        """The fitted constant: a row's score is ⟨x, `theta`⟩ + `intercept`. It is 0 under a given `regularization`."""
+        """The constant in a row's score, ⟨x, `theta`⟩ + `intercept`. It is 0 under a given `regularization`."""
         with self._lock:
             return self._started().posteriors().fit.intercept()
 
@@ -311,10 +315,10 @@ class Policy(BasePolicy):
         mask
             True where an action is allowed.
         candidates, exclude
-            Indices that alone may be chosen, and indices that may not. They combine with each other and `mask`.
+            An action is allowed only if its index is in `candidates` and not in `exclude`, and `mask` allows it.
         context
-            A user's p features, which are crossed with each action's d: as c ⊗ x if `dim` is p·d, and elementwise
-            if p = d = `dim`.
+            A user's features c. An action x then stands for all products of an entry of c and one of x (c ⊗ x), whose
+            number must be `dim`. If c and x both have length `dim`, it stands for their elementwise product.
         size
             The number of independent slates.
         pad

@@ -12,7 +12,8 @@ from fastens.storage import reduce_by_name
 
 AUTO, SCHEDULE, CONFIDENCE = range(3)
 
-# The automatic scale. docs/policies.md states its rules, and what each of these is worth.
+# The automatic scale is SPREAD times the sd of the residuals, which is 1 under a link. Under a given Λ its square is at
+# least θ̂ᵀΛθ̂ / d. `_arm_state` has the rule for arms, and `benchmarks.quality` measures what each constant is worth.
 SPREAD = 0.75
 """The sd of a draw, as a share of the posterior's. Exact posterior sampling explores more than pays."""
 ARM_SPREAD = 0.66
@@ -29,16 +30,18 @@ SKEW = 1.5
 
 @dataclass(frozen=True)
 class ConfidenceScale:
-    """r_t = multiplier · β_t, with β_t = norm · √λ + noise · √(2 log(1/δ) + log(det V_t / λ^d)).
+    """A `scale` that is a multiple of the radius β_t of the usual confidence ellipsoid.
+
+    That radius is β_t = norm · √λ + noise · √(2 log(1/δ) + log(det V_t / λ^d)).
 
     Parameters
     ----------
     delta
-        β_t is a confidence width that fails with this chance.
+        δ, the chance that the ellipsoid fails to hold θ*.
     multiplier
-        The multiple of it to use.
+        The scale is this times β_t.
     noise
-        The noise is taken to be this subgaussian.
+        The sd of Gaussian noise, or the subgaussian constant of any other.
     norm
         The distance of θ* from the prior mean is taken to be at most this. For a matrix prior, λ is its largest
         eigenvalue.
