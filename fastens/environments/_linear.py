@@ -167,8 +167,8 @@ class LinearBandit(Environment):
         θ*. With `changes`, it has a row for the start and one for each change.
     noise : float, (K,) array, frozen distribution, "gaussian", "bounded" or "bernoulli"
         A Gaussian sd, or one for each action of a finite set. A distribution of `scipy.stats`, such as `t(3)`, whose
-        draws are added as they are, not centred. "bounded" is uniform on ±`noise_scale`. "bernoulli" pays 0 or 1, so
-        every mean must lie in [0, 1].
+        draws are added as they are, not centred. "bounded" is uniform within `noise_scale` of 0. "bernoulli" pays 0 or
+        1, so every mean must lie in [0, 1].
     noise_scale : float
         Multiplies any noise but Bernoulli's.
     link : "identity", "logistic" or "log"

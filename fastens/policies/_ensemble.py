@@ -184,9 +184,19 @@ class EnsembleSampling(Policy, name="ensemble"):
 
     @classmethod
     def from_theorem(cls, dim: int, *, horizon: int, delta: float = 0.05, **options: Any) -> Self:
-        """The λ = 5, m and r_t = 7β_t of Theorem 1; with `algorithm=2`, the constant r = 7β̃_T.
+        """A policy with the constants of the paper's Theorem 1, which explores far too much for practical use.
 
-        They carry the paper's guarantee, and explore far too much for practical use. `options` override them.
+        It has λ = 5, the theorem's m, and 7 times the confidence radius β_t as its scale. With `algorithm=2`, the
+        scale is constant, at 7 times `fastens.theory.beta_bound`.
+
+        Parameters
+        ----------
+        dim, **options
+            As for `EnsembleSampling`. They override the theorem's constants.
+        horizon
+            The number of rounds that the guarantee is to cover.
+        delta
+            The theorem's confidence parameter δ.
 
         Examples
         --------
@@ -204,7 +214,16 @@ class EnsembleSampling(Policy, name="ensemble"):
 
     @classmethod
     def lu_van_roy(cls, dim: int, *, noise: float = 1.0, prior_variance: float = 1.0, **options: Any) -> Self:
-        """The original of Lu and Van Roy (2017): Gaussian targets, no sign, r = σ and λ = σ² / prior variance.
+        """The original ensemble sampling of Lu and Van Roy (2017), with Gaussian targets and no random sign.
+
+        Parameters
+        ----------
+        dim, **options
+            As for `EnsembleSampling`.
+        noise
+            σ, the sd of the noise, which becomes the scale.
+        prior_variance
+            The prior variance of each entry of θ. The regularization is σ² over this.
 
         Examples
         --------

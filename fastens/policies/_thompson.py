@@ -27,7 +27,7 @@ class Thompson(Exploration):
 
 
 class ThompsonSampling(Policy, name="thompson"):
-    """Act on θ̂ + scale · V^(−1/2) η, for a new η in each round.
+    """Thompson sampling: act on θ̂ + scale · V^(−1/2) η, for a new random vector η in each round.
 
     A draw needs a factor of V, so `solver="auto"` is Cholesky from the start and a step costs O(d²).
     Forcing Sherman–Morrison makes each draw factorise V⁻¹, in O(d³).
