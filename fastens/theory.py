@@ -1,6 +1,8 @@
 """The quantities and explicit bounds of Janz, Litvak and Szepesvári (NeurIPS 2024).
 
-They assume that actions and θ* lie in the unit ball and that the noise is 1-subgaussian.
+They assume that actions and θ* lie in the unit ball and that the noise is 1-subgaussian. Here `dim` is d,
+`horizon` is T, `regularization` is λ, and `delta` is the confidence parameter δ. With s = 4T/λ + 1, the bounds use
+B(T) = 2 √(2Td log(1 + T/(dλ))) + √(2s log(√s / δ)).
 """
 
 import math
