@@ -25,6 +25,7 @@ OPTIMISM = 0.5
 
 Row = tuple[Array, Array]
 _SOUND, _UNSORTED, _MALFORMED = -1, -2, -3
+_LEAST_LEFT = 1e-8  # a difference that is a smaller share of its terms has lost half of its digits
 _LEAST_SQUARE, _MOST_ERROR = 1e-100, 1e280  # keep variances, and sums of squared errors, finite
 _NO_ENTRY = _ANY_ARM = -1
 
@@ -361,7 +362,19 @@ class DiagonalFit(Fit):
                 sums[2] += x * x
                 entry = earlier[uint64(entry)]
         for arm in range(self.count):
-            out[arm, 1] = math.sqrt(out[arm, 1] + (total - out[arm, 2]) / precision)
+            unmet = total - out[arm, 2]
+            if unmet + precision * out[arm, 1] < _LEAST_LEFT * total:
+                unmet = self._unmet_squares(row, arm)
+            out[arm, 1] = math.sqrt(out[arm, 1] + unmet / precision)
+
+    @outlined
+    def _unmet_squares(self, row: Row, arm: int) -> float:
+        """Σ x² over the features that an arm has not met, where a subtraction would lose it beside a large column."""
+        total = 0.0
+        for place, x in enumerate(row[1]):
+            if x and self.pairs[self._slot(self.pairs, _feature(row, place), arm)] == _NO_ENTRY:
+                total += x * x
+        return total
 
     @compiled
     def learn(self, row: Row, arm: int, reward: float, weight: float) -> None:
