@@ -22,10 +22,12 @@ QUANTILE = 0.04
 _LOG_GRID = np.arange(-47.5, 8.5, 0.5)
 _GRID = np.exp(_LOG_GRID)
 _NEGLIGIBLE = 1e-28  # a row of the root whose share of the squares is less is rounding error
+_ROUNDING = 1e-14  # of a column's mean, which leaves such errors in its centred values, with a margin of a hundred
 
 
 class Evidence(State):
     quantile: float
+    least: float  # a smaller λ would fit the rewards to the rounding of columns that lie far from 0
     log_prior: Array
     log_dets: Array
     squares: Array  # the least penalised sum of squares, for each λ
@@ -40,12 +42,13 @@ class Evidence(State):
         log_prior = -2 * np.log1p((_LOG_GRID / PRIOR_WIDTH) ** 2 / 3)
         grids = dict.fromkeys(("log_dets", "squares", "pivots", "products"), 0 * _GRID)
         vectors = dict.fromkeys(("reflector", "column", "diagonal", "below"), np.zeros(simd.padded(dim)))
-        super().__init__(quantile=QUANTILE, log_prior=log_prior, **grids, **vectors)
+        super().__init__(quantile=QUANTILE, least=0.0, log_prior=log_prior, **grids, **vectors)
 
     @compiled
     def begin(self) -> None:
         clear(self.log_dets)
         clear(self.squares)
+        self.least = 0.0
 
     @outlined
     def add(self, data: RowSummary, prior_mean: Array, units: Array, rows: Array) -> None:
@@ -56,6 +59,7 @@ class Evidence(State):
             for j in range(k, data.size):
                 rows[k, j] = data.root[k, j] / units[j]
             total += dot(rows[k], rows[k])
+            self.least += data.means.weight * (_ROUNDING * data.means.row[k] / units[k]) ** 2
         for k in range(data.size):
             target = data.targets[k] - dot(data.root[k], prior_mean)
             if dot(rows[k], rows[k]) > _NEGLIGIBLE * total:
@@ -124,6 +128,8 @@ class Evidence(State):
         for k in range(_GRID.size):
             misfit = self.squares[k] if knows_noise else freedom * math.log(self.squares[k] + least_squares + 1e-300)
             weights[k] = self.log_prior[k] - 0.5 * (misfit + self.log_dets[k])
+            if _GRID[k] < min(self.least, _GRID[-1]):
+                weights[k] = -math.inf
             top = max(top, weights[k])
         for k in range(_GRID.size):
             weights[k] = math.exp(weights[k] - top) if weights[k] > top - 30.0 else 0.0
