@@ -142,9 +142,10 @@ class Totals(NamedTuple):
         first in proportion to the prior that was subtracted, and then to each column's own size.
         """
         gram, dim, floor, sizes = self.grams[arm], self.dim, self.floors[arm], self.sizes[arm]
+        scales = sizes[:dim] * self._spread_shares(sizes)
         for share in 100.0 ** np.arange(-7, 8):
             rest, rows = gram.copy(), np.zeros(gram.shape[:2])
-            is_through = eliminate(rest, min(share, 1e-8) * floor + 1e-16 * share * sizes[:dim], rows)
+            is_through = eliminate(rest, min(share, 1e-8) * floor + 1e-16 * share * scales, rows)
             if is_through and rest[dim, dim, 0] >= -(1e-12 + 1e-16 * share) * sizes[dim]:  # or noise overshot it
                 break
         else:
@@ -157,6 +158,18 @@ class Totals(NamedTuple):
                 rows[dim, -1] = product / rows[dim, dim]
         rows[-1, -1] = np.sqrt(max(reward - rows[dim, -1] ** 2, 0.0))
         return rows
+
+    def _spread_shares(self, sizes: Array) -> Array:
+        """The share of each column's size that counts: of one far from 0, only its spread tells rows apart.
+
+        A column that has not varied here may do so elsewhere, and gets the least share.
+        """
+        ranges = np.maximum(self.ranges[1, :-1] - self.ranges[0, :-1], 0.0)
+        spreads, lengths = np.sqrt(sizes[self.dim]) * ranges, np.sqrt(sizes[: self.dim])
+        is_far = (spreads > 0) & (spreads < lengths)
+        shares = np.ones(self.dim)
+        shares[is_far] = np.maximum(spreads[is_far] / lengths[is_far], 1e-6) ** 2
+        return np.where(spreads > 0, shares, shares.min())
 
 
 class Statistics:
