@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.linalg import solve_triangular
 
 import fastens as fe
 from tests.reference.links import CURVES, newton_fit
-from tests.reference.ridge import RidgeFit
+from tests.reference.ridge import RidgeFit, root_of
 
 KINDS = {
     "ensemble": partial(fe.EnsembleSampling, ensemble_size=11, perturbation="uniform"),
@@ -68,12 +69,16 @@ def ridge_fit(policy, X, y, weights=1.0):
 
 def linked_means(policy, link, X, y, weights, probes):
     """The same under a link, as the mean rewards of `probes`."""
+    return CURVES[link][0](linked_scores(policy, link, X, y, weights, probes))
+
+
+def linked_scores(policy, link, X, y, weights, probes):
     design, target = getattr(policy, "_policy", policy), 0.0
     if isinstance(design.options["regularization"], str):
         precisions, row, target, weight = chosen_prior(policy)
         X, probes = (np.column_stack([rows - row, np.ones(len(rows))]) for rows in (X, probes))
-        roots = np.sqrt(np.append(precisions, weight))
+        root = np.diag(np.sqrt(np.append(precisions, weight)))
     else:
-        roots = np.sqrt(design.regularization * np.ones(policy.dim))
-    theta = newton_fit(link, X / roots, y, weights, np.eye(len(roots)), target * roots * np.eye(len(roots))[-1])[0]
-    return CURVES[link][0](probes / roots @ theta)
+        root = root_of(design.regularization, policy.dim).astype(float)
+    X, probes = (solve_triangular(root, rows.T, trans="T").T for rows in (X, probes))
+    return probes @ newton_fit(link, X, y, weights, np.eye(len(root)), target * root[:, -1])[0]

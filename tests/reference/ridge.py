@@ -4,13 +4,13 @@ import numpy as np
 
 
 class RidgeFit:
-    """`regularization` is a number or a diagonal. An intercept is one more column, whose prior is flat."""
+    """`regularization` is a number, a diagonal or a matrix. An intercept is one more column, whose prior is flat."""
 
     def __init__(self, X, y, regularization, weights=1.0, *, intercept=False):
         self._dim, self._has_intercept = X.shape[1], intercept
         data = np.column_stack([self._features(X), y]) * np.sqrt(np.longdouble(1) * weights).reshape(-1, 1)
-        dim, roots = data.shape[1] - 1, np.sqrt(np.longdouble(1) * regularization).reshape(-1, 1)
-        table = np.vstack([data, roots * np.eye(self._dim, dim + 1)])
+        dim, prior = data.shape[1] - 1, root_of(regularization, self._dim)
+        table = np.vstack([data, np.pad(prior, [(0, 0), (0, dim + 1 - self._dim)])])
         for k in range(dim):
             mirror = table[k:, k].copy()
             mirror[0] += np.copysign(np.sqrt(mirror @ mirror), mirror[0])
@@ -39,6 +39,13 @@ class RidgeFit:
 
     def width(self, X):
         return np.sqrt((self._whiten(self._features(X)) ** 2).sum(axis=1)).astype(float)
+
+
+def root_of(regularization, dim):
+    """The upper triangular L with Λ = LᵀL."""
+    if np.ndim(regularization) == 2:
+        return np.linalg.cholesky(regularization).T
+    return np.sqrt(np.longdouble(1) * regularization) * np.eye(dim)
 
 
 def gram(X, regularization):
