@@ -246,6 +246,21 @@ def test_version_2_opens_and_answers_its_specs_without_playing(tmp_path):
     assert files(folder) == before
 
 
+@pytest.mark.parametrize("is_pickled", [False, True])
+def test_version_3_opens_and_answers_its_specs_without_playing(tmp_path, monkeypatch, is_pickled):
+    folder = shutil.copytree(HERE / "sweep_v3", tmp_path / "sweep_v3")
+    monkeypatch.chdir(tmp_path)  # the pickle has a relative path
+    before = files(folder)
+    opened = pickle.loads((HERE / "sweep_v3.pickle").read_bytes()) if is_pickled else fe.Sweep(folder)
+    assert [(cell["ensemble_size"], cell["delay"]) for cell in opened.cells] == [(4, 0), (4, 3)]
+    for number, expected in enumerate(json.loads((HERE / "sweep_v3.json").read_text())):
+        result = opened[number]
+        assert {name: values.tolist() for name, values in result.diagnostics.items()} == expected.pop("diagnostics")
+        assert {name: getattr(result, name).tolist() for name in expected} == expected
+    assert fe.sweep(opened.spec | {"runs": 1, "delay": 3}, out=folder)[0].regret.tolist() == expected["regret"][:1]
+    assert files(folder) == before
+
+
 def test_a_policy_has_the_digest_that_version_2_gave_it():
     policies = fe.EnsembleSampling(3, regularization=1.0, scale=1.0), fe.PerArm(fe.LinUCB(3, regularization=1.0), 2)
     digests = [_plan.fingerprint(_plan._essence(policy)) for policy in policies]
