@@ -235,6 +235,7 @@ def opens(file, edits):
         tracemalloc.stop()
         assert peak < MOST_BYTES or "window" in str(edits)  # whose room is reserved at once, but not touched
         assert error is None or str(error).startswith("cannot load")
+        assert "MemoryError" not in str(error) or "window" in str(edits)  # which `peak` would not show
         for loaded in opened:  # any finite fit opens, and some are too large to score with
             error = refusal(use, loaded)
             assert error is None or "has overflowed" in str(error)
