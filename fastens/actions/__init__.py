@@ -20,10 +20,12 @@ from fastens.actions._polytope import Polytope
 from fastens.actions._request import Indices, Request, as_list
 from fastens.actions._serve import serve, visit
 from fastens.actions.search._filter import CHUNK
+from fastens.actions.search._ranks import SLOTS, count_against, share_of_place
 from fastens.actions.search._search import Search
 
 __all__ = [
     "CHUNK",
+    "SLOTS",
     "ActionSampler",
     "ActionSet",
     "Ball",
@@ -41,6 +43,7 @@ __all__ = [
     "as_list",
     "catalogue_from_contents",
     "chooser_of",
+    "count_against",
     "extremes_of",
     "lockstep_of",
     "magnitude_of",
@@ -50,6 +53,7 @@ __all__ = [
     "revision_of",
     "sampler_of",
     "serve",
+    "share_of_place",
     "solve",
     "visit",
     "widths_searchable",

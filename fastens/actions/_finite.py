@@ -71,7 +71,7 @@ class FiniteActions(ActionSet):
     @property
     def state(self) -> Search:
         """A new search of the catalogue as it is now, for one thread's compiled code. It sees no later change."""
-        return self._chooser()
+        return self._store.current().pool.with_ranks(self._chooser())
 
     def __len__(self) -> int:
         """The number of indices given out, those of discarded rows included."""

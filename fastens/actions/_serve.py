@@ -17,6 +17,7 @@ from fastens._runtime import LIMIT, Array, State, borrow, check, compiled, inlin
 from fastens.actions._base import ActionSet, Queries
 from fastens.actions._request import Lists, Request
 from fastens.actions.search._filter import NO_INDICES, fill_table
+from fastens.actions.search._ranks import RANKED_FROM, RankCounter
 from fastens.actions.search._search import ROOM, CatalogueArrays, Search, empty_arrays
 from fastens.actions.search._shortlist import shortlist_blocks
 from fastens.kernels.products import is_within
@@ -265,7 +266,6 @@ class SearchWorkspace(State):
     """The searches that answer a batch of requests, for one caller at a time. It borrows the caller's arrays."""
 
     search: Search  # the first of a stack
-    helper: Search  # the first of another, for `Search.rank_many`
     offsets: Array  # of each search of the stack, in bytes
     queries: Queries
     count: int  # of requests
@@ -287,17 +287,12 @@ class SearchWorkspace(State):
     faulty: int  # the request that `open` refused,
     culprit: int  # and the index or number at fault
 
-    def __init__(self, search: Search, group: int, helper: Search | None, helpers: int) -> None:
+    def __init__(self, search: Search, group: int) -> None:
         searches: Any = stack(search, group)
         first, offsets = rows(searches, 0), np.arange(group, dtype=np.int64) * memory(search).nbytes
-        first_helper = first if helper is None else rows(stack(helper, helpers), 0)
-        if helper is not None:
-            searches.to_helpers = int(first_helper) - int(first) - offsets
-            searches.helpers = np.arange(helpers, dtype=np.int64) * memory(helper).nbytes
         lists = "candidates", "candidate_starts", "candidate_tables", "exclude", "exclude_starts", "exclude_tables"
         super().__init__(
             search=shared(first),
-            helper=shared(first_helper),
             offsets=offsets,
             queries=Queries(search.scan.rows.doubles[:0]),
             masks=shared(np.zeros((0, 0), np.bool_)),
@@ -437,8 +432,14 @@ class WorkspacePool:
         return _blank_search(self.dim, min(padded(self.capacity, BLOCK), _ALIKE_FROM)).copy()
 
     def new_workspace(self, is_batch: bool) -> SearchWorkspace:
-        group, helper = self.group if is_batch else 1, self.new_search(shortlist=False) if self.group > 1 else None
-        return SearchWorkspace(self.new_search(shortlist=group == 1), group, helper, min(self.group, _LOCKSTEP))
+        group = self.group if is_batch else 1
+        return SearchWorkspace(self.with_ranks(self.new_search(shortlist=group == 1)), group)
+
+    def with_ranks(self, search: Search) -> Search:
+        """For a search that may be asked for probabilities."""
+        if self.capacity >= RANKED_FROM:
+            search.ranks = RankCounter(self.dim, self.capacity)
+        return search
 
 
 class Snapshot:
@@ -460,7 +461,7 @@ class Snapshot:
     def part(self, first: int, last: int, requests: int) -> "Snapshot":
         """For one of the threads that split a batch: its searches see only the rows from `first` to `last`."""
         part = Snapshot(self.token, self.features, self.arrays, self.discarded, self.magnitude, self.pool)
-        workspace = SearchWorkspace(self.pool.new_search(shortlist=False), min(self.pool.group, requests), None, 0)
+        workspace = SearchWorkspace(self.pool.new_search(shortlist=False), min(self.pool.group, requests))
         part.idle, part.source = ([workspace],) * 2, (*self.source[:3], first, last, self.magnitude)
         return part
 

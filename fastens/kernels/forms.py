@@ -1,5 +1,7 @@
 """Products and quadratic forms of 16 vectors at once. A panel holds them side by side, one in each column."""
 
+from numba import uint64
+
 from fastens._runtime import Array, inlined, outlined
 from fastens.kernels import simd
 from fastens.kernels.products import add_four, four_across, load_four, store_four
@@ -9,8 +11,11 @@ PANEL = 16
 
 @inlined
 def put_column(panel: Array, column: int, vector: Array) -> None:
-    for j in range(vector.size):
-        panel[j, column] = vector[j]
+    """From a padded vector."""
+    lane = uint64(column)
+    for j in range(0, vector.size, 4):
+        panel[uint64(j), lane], panel[uint64(j + 1), lane] = simd.item(vector, j), simd.item(vector, j + 1)
+        panel[uint64(j + 2), lane], panel[uint64(j + 3), lane] = simd.item(vector, j + 2), simd.item(vector, j + 3)
 
 
 @inlined
@@ -42,9 +47,11 @@ def symmetric_forms(matrix: Array, panel: Array, out: Array) -> None:
 @outlined
 def subtract_squares(weight: float, vector: Array, panel: Array, out: Array) -> None:
     """out −= weight · ⟨vector, x⟩² for each column x, down to 0 at the least."""
-    overlap = zero = simd.splat(0.0, PANEL)
-    for k in range(vector.size if weight else 0):
-        overlap = simd.multiply_add(simd.item(vector, k), simd.load(zero, panel, (k, 0)), overlap)
+    even = odd = zero = simd.splat(0.0, PANEL)
+    for k in range(0, vector.size if weight else 0, 2):
+        even = simd.multiply_add(simd.item(vector, k), simd.load(zero, panel, (k, 0)), even)
+        odd = simd.multiply_add(simd.item(vector, k + 1), simd.load(zero, panel, (k + 1, 0)), odd)
+    overlap = simd.add(even, odd)
     total = simd.multiply_add(simd.multiply(-weight, overlap), overlap, simd.load(zero, out, 0))
     simd.store(out, 0, simd.maximum(total, 0.0))
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import Array, compiled, inlined, outlined, overwrite
-from fastens.actions import CHUNK, Search
+from fastens._runtime import Array, compiled, outlined, overwrite
+from fastens.actions import CHUNK, SLOTS, Search
 from fastens.kernels import random
 from fastens.kernels.forms import PANEL, panel_products, put_column
 from fastens.kernels.products import combine, copy
@@ -14,8 +14,6 @@ from fastens.policies._posterior import Posterior
 from fastens.policies._votes import VoteCounter
 
 _KEPT_MEMBERS = 4096
-_SEARCH_FROM = 4096  # rows, from which a screened search for each vote beats scoring them all
-_DEEPEST, _ROOM_FOR_TIES = 64, 3
 
 
 class LinearVoteCounter(VoteCounter):
@@ -26,9 +24,6 @@ class LinearVoteCounter(VoteCounter):
     deviation: Array
     panel: Array
     rows: Array
-    queries: Array
-    leaders: Array
-    leader_scores: Array
 
     def __init__(self, posterior: Posterior) -> None:
         vector = posterior.fit.theta
@@ -38,9 +33,6 @@ class LinearVoteCounter(VoteCounter):
             members=np.zeros((min(posterior.exploration.members, _KEPT_MEMBERS), vector.size)),
             panel=np.zeros((vector.size + 1, PANEL)),
             rows=np.zeros((CHUNK, vector.size)),
-            queries=np.zeros((2 * PANEL, vector.size)),
-            leaders=np.zeros(2 * PANEL * _DEEPEST, np.int64),
-            leader_scores=np.zeros(2 * PANEL * _DEEPEST),
         )
 
     @compiled
@@ -58,20 +50,20 @@ class LinearVoteCounter(VoteCounter):
 
     @compiled
     def call_panel(self, state: Any, search: Search, voters: int) -> None:
-        spare = self.spare
         for lane in range(voters):
-            number, deviation = self.panel_number * PANEL + lane, self.deviation
-            if number < len(self.members):
-                copy(deviation, self.members[number])
-            elif self.is_exact:
-                spare.exploration.member(spare.fit, number, deviation)
-            else:
-                spare.exploration.deviate(spare.fit, self.stream, deviation)
-            deviation = deviation[: state.context.fold(deviation)]
-            put_column(self.panel, lane, deviation)
-            for sign in range(self.signs if self._can_search(search) else 0):
-                query = self.queries[lane * self.signs + sign, : deviation.size]
-                combine(query, (1.0 - 2.0 * sign) * self.radius, deviation, self.centre)
+            put_column(self.panel, lane, self._deviation(state, self.panel_number * PANEL + lane))
+
+    @outlined
+    def _deviation(self, state: Any, number: int) -> Array:
+        """Of a voter, as a query of the actions. Voters that are drawn must come in order."""
+        spare, deviation = self.spare, self.deviation
+        if number < len(self.members):
+            copy(deviation, self.members[number])
+        elif self.is_exact:
+            spare.exploration.member(spare.fit, number, deviation)
+        else:
+            spare.exploration.deviate(spare.fit, self.stream, deviation)
+        return deviation[: state.context.fold(deviation)]
 
     @compiled
     def tabulate(self, state: Any, search: Search, count: int, voters: int, is_repeat: bool) -> None:
@@ -83,32 +75,22 @@ class LinearVoteCounter(VoteCounter):
                 self.scales[i] = self.radius
         panel_products(self.rows, count, search.dim(), self.panel, self.bonuses)
 
-    @inlined
-    def _can_search(self, search: Search) -> bool:
-        return search.token != 0 and search.count() >= _SEARCH_FROM and not search.has_candidates()
-
     @outlined
-    def count_leaders(self, search: Search, voters: int, slate: Array, out: Array) -> bool:
-        count, slots = voters * self.signs, max(slate.size, 1)
-        depth = slots + _ROOM_FOR_TIES
-        if depth > _DEEPEST or not self._can_search(search):
+    def count_by_ranks(self, state: Any, search: Search, total: int, slate: Array, own_vote: bool, out: Array) -> bool:
+        if not search.can_count_ranks():
             return False
-        leaders = self.leaders[: count * depth].reshape((count, depth))
-        scores = self.leader_scores[: count * depth].reshape((count, depth))
-        search.rank_many(self.queries[:count], 0, leaders, scores)
-        for voter in range(count):
-            if scores[voter, depth - 1] == scores[voter, slots - 1]:
-                return False
-        for voter in range(count):
-            first = 0
-            while first < slots:
-                stop = first + 1
-                while scores[voter, stop] == scores[voter, first]:
-                    stop += 1
-                for tied in range(first, stop):
-                    if slate.size == 0:
-                        out[leaders[voter, tied]] += 1.0 / (stop - first)
-                    for slot in range(first, min(stop, slate.size)):
-                        out[slot] += (slate[slot] == leaders[voter, tied]) / (stop - first)
-                first = stop
+        ranks, signs = search.ranks, self.signs
+        for start in range(0, total, len(ranks.queries) // signs):
+            count = min(signs * (total - start), len(ranks.queries))
+            for number in range(0, count, signs):
+                deviation = self._deviation(state, start + number // signs)
+                for sign in range(signs):
+                    combine(ranks.queries[number + sign], (1.0 - 2.0 * sign) * self.radius, deviation, self.centre)
+            if slate.size == 0:
+                ranks.add_winners(search, count, out)
+            for first in range(0, slate.size, SLOTS):
+                part, has_own = slate[first : first + SLOTS], own_vote and start == 0
+                ranks.add_slots(search, count, part, first, has_own, out[first:])
+                for slot in range(part.size * has_own):
+                    out[first + slot] += 1.0 / max(ranks.level[0, slot] - ranks.above[0, slot], 1.0)
         return True

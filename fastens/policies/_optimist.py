@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastens._runtime import Array, aligned_zeros, allocating, compiled, inlined, outlined, shared
-from fastens.actions import FiniteActions, Search
+from fastens.actions import CHUNK, FiniteActions, Search
 from fastens.features import Context
 from fastens.kernels import simd
 from fastens.kernels.forms import PANEL, put_column
@@ -23,7 +23,8 @@ _MOST_GROWTH = 1.25  # of widths under forgetting, between two scans
 
 
 class OptimistState(ScoringState):
-    """For one catalogue it keeps each action's mean at the last scan, its norm, and a width that it once had.
+    """For one catalogue it keeps each action's mean at the last scan and a width that it once had, and the largest
+    norm in each panel of actions.
 
     Widths only shrink, but for forgetting, and a mean moves by at most the norm times the move of θ̂. Only actions
     whose bound reaches the best score are scored, so the bounds never change a choice.
@@ -33,13 +34,13 @@ class OptimistState(ScoringState):
     token: int  # of the catalogue that `bounds` is for
     scanned_theta: Array
     scanned_at: int
+    means: Array  # of the rows in `indices`
     spent: int  # on survivors since the last scan
 
     def __init__(self, posterior: Posterior, *parts: Any) -> None:
         numbers = dict.fromkeys(("token", "scanned_at", "spent"), 0)
-        super().__init__(
-            posterior, *parts, bounds=shared(np.zeros((3, 0))), **numbers, scanned_theta=posterior.fit.theta
-        )
+        arrays = {"bounds": shared(np.zeros((3, 0))), "scanned_theta": posterior.fit.theta, "means": np.zeros(CHUNK)}
+        super().__init__(posterior, *parts, **arrays, **numbers)
 
     def _detach(self, extra_rows: int) -> None:
         super()._detach(extra_rows)
@@ -79,7 +80,7 @@ class OptimistState(ScoringState):
 
     @outlined
     def _score_survivors(self, search: Search, scale: float) -> None:
-        fit, bounds, batch, count = self.posterior.fit, self.bounds, self.batch, search.count()
+        fit, bounds, count = self.posterior.fit, self.bounds, search.count()
         growth = 1.0 if fit.forgetting == 1.0 else fit.forgetting ** (0.5 * (self.scanned_at - fit.steps))
         if search.token != self.token or self.spent > count or growth > _MOST_GROWTH:
             self._scan(search, growth)
@@ -89,25 +90,35 @@ class OptimistState(ScoringState):
         drift += _ROUNDING * math.sqrt(dot(fit.theta, fit.theta))
         weight = scale * self.posterior.exploration._boldness()
         reach, floor = max(weight, 0.0) * growth, self._last_winners_score(search, weight)
+        zero, listed = simd.splat(0.0, PANEL), 0
         for first in range(0, count, PANEL):
-            zero = simd.splat(0.0, PANEL)
-            uppers = simd.multiply_add(
-                drift, simd.load(zero, bounds, (_NORM, first)), simd.load(zero, bounds, (_MEAN, first))
-            )
-            bits = simd.lanes_at_least(
-                simd.multiply_add(reach, simd.load(zero, bounds, (_WIDTH, first)), uppers), floor
-            )
+            means, widths = simd.load(zero, bounds, (_MEAN, first)), simd.load(zero, bounds, (_WIDTH, first))
+            moved = drift * simd.item(bounds, (_NORM, first // PANEL))
+            uppers = simd.multiply_add(reach, widths, simd.add(means, moved))
+            bits = simd.lanes_at_least(uppers, floor) if simd.largest(uppers) >= floor else np.uint64(0)
             while bits:
                 index, bits = first + simd.lowest_bit(bits), bits & (bits - np.uint64(1))
-                if index >= count or not search.allows(index):
-                    continue
-                self.spent += _SURVIVOR_COST
-                if search.score(index, fit.theta) + reach * bounds[_WIDTH, index] >= floor:
-                    batch.add(fit, search, self.context, index)
-                    if batch.count == PANEL:
-                        self._offer_and_note(search, scale, growth)
-                        floor = max(floor, search.floor())
+                self.indices[listed] = index
+                listed += index < count and search.allows(index)
+            if listed > CHUNK - PANEL or first + PANEL >= count:
+                floor, listed = self._score_listed(search, listed, scale, reach, growth, floor), 0
         self._offer_and_note(search, scale, growth)
+
+    @outlined
+    def _score_listed(
+        self, search: Search, listed: int, scale: float, reach: float, growth: float, floor: float
+    ) -> float:
+        """Find these rows' means, and offer those that may still reach the floor. Returns the new floor."""
+        fit, batch, indices, means = self.posterior.fit, self.batch, self.indices, self.means
+        search.score_listed(indices, listed, fit.theta, means)
+        self.spent += _SURVIVOR_COST * listed
+        for i in range(listed):
+            if means[i] + reach * self.bounds[_WIDTH, indices[i]] >= floor:
+                batch.add(fit, search, self.context, indices[i])
+                if batch.count == PANEL:
+                    self._offer_and_note(search, scale, growth)
+                    floor = max(floor, search.floor())
+        return floor
 
     @inlined
     def _last_winners_score(self, search: Search, weight: float) -> float:
@@ -130,7 +141,8 @@ class OptimistState(ScoringState):
         if search.token != self.token:
             for index in range(count):
                 search.read(index, self.row)
-                bounds[_NORM, index], bounds[_WIDTH, index] = math.sqrt(dot(self.row, self.row)), _UNKNOWN
+                norm = max(math.sqrt(dot(self.row, self.row)), bounds[_NORM, index // PANEL] if index % PANEL else 0.0)
+                bounds[_NORM, index // PANEL], bounds[_WIDTH, index] = norm, _UNKNOWN
         elif growth > 1.0:
             for index in range(count):
                 bounds[_WIDTH, index] = min(min(growth, _UNKNOWN) * bounds[_WIDTH, index], _UNKNOWN)

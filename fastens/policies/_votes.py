@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastens._runtime import Array, State, compiled, inlined, outlined
-from fastens.actions import CHUNK, Search
+from fastens.actions import CHUNK, SLOTS, Search, count_against, share_of_place
 from fastens.kernels import random, simd
 from fastens.kernels.forms import PANEL
 from fastens.policies._posterior import Posterior
 
 DRAWS_FOR_ALL, DRAWS_FOR_ONE = 4096, 1024
 """Where draws are infinitely many: for the chances of all actions, and for that of a choice that was made."""
-_SLOTS = 16  # of a slate, in one pass
 
 
 class VoteCounter(State):
@@ -30,6 +29,7 @@ class VoteCounter(State):
     means: Array
     scales: Array
     bonuses: Array
+    rivals: Array  # the scores of those actions that reach a slot under some voter
     marks: Array  # for each sign and slot: the score of its action, and how many actions pass it, and reach it
     above: Array
     level: Array
@@ -39,9 +39,9 @@ class VoteCounter(State):
             **dict.fromkeys(("key", "is_exact", "signs", "panel_number"), 0),
             **dict.fromkeys(("indices", "places"), np.zeros(CHUNK, np.int64)),
             **dict.fromkeys(("means", "scales"), np.zeros(CHUNK)),
-            **dict.fromkeys(("marks", "above", "level"), np.zeros((2, _SLOTS, PANEL))),
+            **dict.fromkeys(("marks", "above", "level"), np.zeros((2, SLOTS, PANEL))),
             stream=random.new_stream(),
-            bonuses=np.zeros((CHUNK, PANEL)),
+            **dict.fromkeys(("bonuses", "rivals"), np.zeros((CHUNK, PANEL))),
             spare=posterior,
             **fields,
         )
@@ -59,8 +59,8 @@ class VoteCounter(State):
         """Get ready for the panel `panel_number`."""
 
     @inlined
-    def count_leaders(self, search: Search, voters: int, slate: Array, out: Array) -> bool:
-        """Count a panel's votes by a quicker way, if there is one: for a slate or, if that is empty, for all."""
+    def count_by_ranks(self, state: Any, search: Search, total: int, slate: Array, own_vote: bool, out: Array) -> bool:
+        """Count all votes by a quicker way, if there is one: for a slate or, if that is empty, for every action."""
         return False
 
     @inlined
@@ -91,11 +91,11 @@ class VoteCounter(State):
         total = self._open(state, search, number, DRAWS_FOR_ALL)
         for place in range(out.size):
             out[place] = 0.0
-        for first_voter in range(0, total, PANEL):
+        is_counted = self.count_by_ranks(state, search, total, self.indices[:0], False, out)
+        for first_voter in range(0, 0 if is_counted else total, PANEL):
             self.panel_number, voters = first_voter // PANEL, min(total - first_voter, PANEL)
             self.call_panel(state, search, voters)
-            if not self.count_leaders(search, voters, self.indices[:0], out):
-                self._count_winners(state, search, voters, out)
+            self._count_winners(state, search, voters, out)
         share, floor = (
             (1.0 - state.uniform_chance()) / (total * self.signs),
             state.uniform_chance() / max(search.count_allowed(), 1),
@@ -140,15 +140,15 @@ class VoteCounter(State):
         for slot in range(slate.size):
             filled += slate[slot] >= 0
             out[slot] = 0.0 if slate[slot] >= 0 else 1.0
-        for first_voter in range(0, total if filled else 0, PANEL):
+        own_vote = not (self.is_exact or was_uniform)
+        is_counted = filled == 0 or self.count_by_ranks(state, search, total, slate[:filled], own_vote, out)
+        for first_voter in range(0, 0 if is_counted else total, PANEL):
             self.panel_number, voters = first_voter // PANEL, min(total - first_voter, PANEL)
             self.call_panel(state, search, voters)
-            own_vote = self.panel_number == 0 and not (self.is_exact or was_uniform)
-            if own_vote or not self.count_leaders(search, voters, slate[:filled], out):
-                for first in range(0, filled, _SLOTS):
-                    slots = min(filled - first, _SLOTS)
-                    self._rank_slots(state, search, voters, slate[first : first + slots], first > 0)
-                    self._add_votes(first, slots, voters, own_vote, out)
+            for first in range(0, filled, SLOTS):
+                slots = min(filled - first, SLOTS)
+                self._rank_slots(state, search, voters, slate[first : first + slots], first > 0)
+                self._add_votes(first, slots, voters, own_vote and first_voter == 0, out)
         share = (1.0 - state.uniform_chance()) / (total * self.signs if self.is_exact else DRAWS_FOR_ONE)
         floor = state.uniform_chance() / max(search.count_allowed(), 1)
         for slot in range(filled):
@@ -183,17 +183,23 @@ class VoteCounter(State):
     @inlined
     def _compare(self, count: int, sign: int, slots: int) -> None:
         marks, above, level = self.marks[sign], self.above[sign], self.level[sign]
-        one, lowest = simd.splat(1.0, PANEL), simd.splat(math.inf, PANEL)
+        lowest = simd.splat(math.inf, PANEL)
         for slot in range(slots):
-            lowest = simd.minimum(simd.load(one, marks, (slot, 0)), lowest)
-        for i in range(count):
+            lowest = simd.minimum(simd.load(lowest, marks, (slot, 0)), lowest)
+        rivals, found = self.rivals, 0
+        for i in range(count):  # with no branch, as each would be a guess
             scores = self._scores(i, sign)
-            if simd.lanes_at_least(simd.multiply_add(-1.0, lowest, scores), 0.0):
-                for slot in range(slots):
-                    mark = simd.load(one, marks, (slot, 0))
-                    passes, reaches = simd.where_above(scores, mark, one), _where_at_least(scores, mark, one)
-                    simd.store(above, (slot, 0), simd.add(simd.load(one, above, (slot, 0)), passes))
-                    simd.store(level, (slot, 0), simd.add(simd.load(one, level, (slot, 0)), reaches))
+            simd.store(rivals, (found, 0), scores)
+            found += simd.largest(simd.multiply_add(-1.0, lowest, scores)) >= 0.0
+        zero = simd.two_registers()
+        for slot in range(slots):
+            for lane in range(0, PANEL, simd.width(zero)):
+                mark, passes = simd.load(zero, marks, (slot, lane)), simd.load(zero, above, (slot, lane))
+                reaches = simd.add(simd.load(zero, level, (slot, lane)), float(found))
+                for i in range(found):
+                    passes, reaches = count_against(simd.load(zero, rivals, (i, lane)), mark, passes, reaches)
+                simd.store(above, (slot, lane), passes)
+                simd.store(level, (slot, lane), reaches)
 
     @inlined
     def _add_votes(self, first: int, slots: int, voters: int, own_vote: bool, out: Array) -> None:
@@ -201,8 +207,7 @@ class VoteCounter(State):
         for slot in range(slots):
             for sign in range(self.signs):
                 for lane in range(voters):
-                    if above[sign, slot, lane] <= first + slot < level[sign, slot, lane]:
-                        out[first + slot] += 1.0 / (level[sign, slot, lane] - above[sign, slot, lane])
+                    out[first + slot] += share_of_place(above[sign, slot, lane], level[sign, slot, lane], first + slot)
             if own_vote:  # actions that tie under one random draw are equal, and tie under all
                 out[first + slot] += 1.0 / max(level[0, slot, 0] - above[0, slot, 0], 1.0)
 

@@ -96,8 +96,6 @@ class Asker(State):
             begun=0,
             allowed=np.zeros((count, 2), np.int64),
             scores=np.full((count, 600), np.nan),
-            opposite=np.zeros((count, 2, 40), np.int64),
-            depths=np.zeros((2, 40)),
             chunk=np.zeros((2, CHUNK), np.int64),
         )
 
@@ -122,7 +120,6 @@ class Asker(State):
         for start in range(0, search.span(), CHUNK):
             for i in range(search.gather(start, self.chunk[0], self.chunk[1])):
                 self.scores[number, self.chunk[1, i]] = search.score(self.chunk[0, i], self.queries[number])
-        search.rank_many(self.queries[:2], 0, self.opposite[number], self.depths)
 
 
 class Drawer(State):
@@ -158,7 +155,6 @@ def test_an_asker_sees_each_request(rng, form, listed):
         kept = ~np.isin(rows, exclude[i])
         assert asker.allowed[i, :2].tolist() == [kept.sum()] * 2
         assert_allclose(asker.scores[i, : len(rows)], np.where(kept, sets[i, rows] @ queries[i], np.nan))
-        assert_array_equal(asker.opposite[i], [reference(sets[i], q, 40, None, rows, exclude[i]) for q in queries[:2]])
     if form in ("catalogue", "array"):
         assert serve(actions, Request(), served, EXTRAS) == np.argmax(sets[0] @ queries[0])
 

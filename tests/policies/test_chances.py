@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastens as fe
 from tests.policies.kinds import KINDS, trained
+from tests.reference.algorithms import on_sphere
 from tests.reference.laws import assert_frequencies
 
 
@@ -29,6 +30,34 @@ def test_an_ensembles_slot_chances_are_its_members_votes(rng, count, k, repeats)
     assert_array_equal(slates, twin.rank(catalogue, k, size=12))
     assert_allclose(chances, [0.75 * slot_shares(scores, slate) + 0.25 / count for slate in slates])
     assert_allclose(policy.probabilities(catalogue)[slates[:, 0]], chances[:, 0])
+
+
+@pytest.mark.parametrize("rows", ["unit", "integers", "outlier", "constant"])
+@pytest.mark.parametrize(("members", "learnt", "dim"), [(3, 40, 5), (150, 0, 5), (150, 3000, 5), (40, 300, 130)])
+def test_chances_on_a_large_catalogue_are_those_of_a_full_count(rng, rows, members, learnt, dim):
+    """Over several parts of the catalogue and groups of voters, with filters, contexts and changes."""
+    count = 17_000 if dim == 5 else 4500
+    X = rng.integers(-2, 3, (count, dim)) * 1.0 if rows == "integers" else on_sphere(rng, count, dim)
+    X[7] *= 1e20 if rows == "outlier" else 1
+    X[:] = X[0] if rows == "constant" else X
+    policy, seen = (
+        fe.EnsembleSampling(dim, ensemble_size=members, regularization=1, seed=0),
+        on_sphere(rng, learnt, dim),
+    )
+    policy.update(seen, seen[:, 0] + 0.3 * rng.standard_normal(learnt))
+    catalogue, allowed = fe.FiniteActions(X), np.ones(count, bool)
+    for context in (np.ones(dim), np.ones(dim), rng.choice([-1.0, 2.0], dim)):
+        allowed[exclude := rng.integers(count, size=300)] = False
+        distinct, copies = np.unique(X, axis=0, return_inverse=True)
+        scores = np.where(allowed, (policy.members() * context @ distinct.T)[:, copies.ravel()], -np.inf)
+        request = {"exclude": exclude, "context": context}
+        slate, chances = policy.rank(catalogue, 18, return_probabilities=True, **request)
+        assert_allclose(chances, slot_shares(scores, slate))
+        is_best = scores == scores.max(axis=1, keepdims=True)
+        shares = (is_best / is_best.sum(axis=1, keepdims=True)).mean(axis=0)
+        assert_allclose(policy.probabilities(catalogue, **request), shares, atol=1e-12)
+        X[slate[0]], allowed[exclude] = X[slate[5]], True
+        catalogue.replace(slate[0], X[slate[0]])
 
 
 @pytest.mark.parametrize("kind", ["ensemble", "gaussian", "linucb", "greedy"])

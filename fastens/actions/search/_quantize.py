@@ -22,7 +22,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import uint64
+from numba import float32, uint64
 
 from fastens._runtime import Array, State, aligned_zeros, inlined, outlined, shared
 from fastens.actions.search._scan import Matrix
@@ -147,9 +147,10 @@ class QuantizedQuery(State):
         return True
 
     @inlined
-    def least_sum(self, score: float) -> float:
-        """A row that reaches `score` has factor · ⟨z, direction⟩ at least this."""
-        return self.factor * (score - self.base - self.slack)
+    def cut(self, score: float) -> float:
+        """A row that reaches `score` has at least this bound, though bounds are rounded to float32."""
+        least = self.factor * (score - self.base - self.slack)
+        return float32(max(min(least - 2.0**-21 * abs(least), OUTLIER), -OUTLIER))
 
     @inlined
     def least_level(self, score: float) -> float:

@@ -12,7 +12,7 @@ from numba import float32, uint64
 
 from fastens._runtime import Array, State, compiled, inlined, outlined
 from fastens.actions.search._filter import CHUNK
-from fastens.actions.search._quantize import OUTLIER, QuantizedQuery, QuantizedRows
+from fastens.actions.search._quantize import QuantizedQuery, QuantizedRows
 from fastens.actions.search._scan import Scan
 from fastens.kernels import simd
 from fastens.kernels.quantized import BLOCK, TOPS, byte_dots, fold_block, load_halves, nibble_dots
@@ -69,12 +69,7 @@ class QuantizedScan(State):
         self.is_coarse, self.bias, self.held, self.scored = rounding.planes == 2, rounding.bias(query), 0, 0
         usual = _USUAL_REACH * math.sqrt(query.direction.size) / rounding.norm * rounding.margin(query)
         self.window = 0.0 if self.is_coarse else min(_WIDEST * query.factor * query.length, usual)
-        self._raise_cut(floor)
-
-    @inlined
-    def _raise_cut(self, floor: float) -> None:
-        cut = self.query.least_sum(floor)
-        self.cut = float32(max(min(cut - 2.0**-21 * abs(cut), OUTLIER), -OUTLIER))  # bounds are rounded to float32
+        self.cut = query.cut(floor)
 
     @inlined
     def hold(self, block: int, bounds: Any) -> None:
@@ -119,7 +114,7 @@ class QuantizedScan(State):
             level = max(self._level(rank) - self.window, self.cut) if is_searching else self.cut
             if level < ceiling:
                 self._offer_between(level, ceiling, scan, order, count)
-                self._raise_cut(best.floor)
+                self.cut = self.query.cut(best.floor)
             ceiling, rank = min(level, ceiling), 4 * rank
         self.held = 0
 

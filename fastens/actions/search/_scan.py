@@ -59,6 +59,11 @@ class Matrix(State):
         """Up to three entries of `out` beyond `count` may be overwritten."""
         for place in range(count if self.count * query.size > _CACHED else 0):
             self.prefetch(simd.item(indices, place))
+        self.score_fetched(indices, count, query, out)
+
+    @outlined
+    def score_fetched(self, indices: Array, count: int, query: Array, out: Array) -> None:
+        """`score_listed`, for rows that are likely to be in the cache."""
         for first in range(0, count, 4):
             a, b, c, d = four_from(first, count)
             four = simd.item(indices, a), simd.item(indices, b), simd.item(indices, c), simd.item(indices, d)

@@ -19,7 +19,6 @@ from fastens._runtime import (
     compiled,
     inlined,
     outlined,
-    overwrite,
     shared,
     sibling,
 )
@@ -27,6 +26,7 @@ from fastens.actions._base import Chooser
 from fastens.actions.search._filter import NO_INDICES, fill_table
 from fastens.actions.search._quantize import QuantizedCatalogue
 from fastens.actions.search._quantized_scan import HELD, QuantizedScan
+from fastens.actions.search._ranks import RankCounter
 from fastens.actions.search._scan import Scan
 from fastens.actions.search._shortlist import Shortlist
 from fastens.actions.search._small import Float32Screen, most_small_rows
@@ -60,6 +60,11 @@ def empty_arrays(dim: int) -> CatalogueArrays:
     )
 
 
+@functools.cache
+def _no_ranks() -> RankCounter:
+    return RankCounter(0, 0)
+
+
 class Search(Chooser):
     """A search of plain rows of this length, or of a catalogue with room for `coded` rows that have codes."""
 
@@ -70,8 +75,7 @@ class Search(Chooser):
     waiting: int  # whether the query is yet to be searched by the codes
     first: int  # threads that split a query each search rows `first` to `last`
     last: int
-    to_helpers: int  # the distance to searches that `rank_many` may use, and their offsets from the first
-    helpers: Array
+    ranks: RankCounter  # with no room, unless a request has been given one
     alone: Array
     scan: Scan
     small: Float32Screen
@@ -81,9 +85,9 @@ class Search(Chooser):
     def __init__(self, dim: int, *, coded: int = 0, shortlist: bool = False) -> None:
         super().__init__(
             dim,
-            **dict.fromkeys(("token", "searcher", "has_query", "waiting", "first", "last", "to_helpers"), 0),
+            **dict.fromkeys(("token", "searcher", "has_query", "waiting", "first", "last"), 0),
             arrays=shared(empty_arrays(dim)),
-            helpers=shared(NO_INDICES),
+            ranks=shared(_no_ranks()),
             alone=np.zeros(1, np.int64),
             scan=Scan(dim, ROOM),
             small=Float32Screen(dim, coded or most_small_rows(dim)),
@@ -149,6 +153,11 @@ class Search(Chooser):
     @inlined
     def has_candidates(self) -> bool:
         return self.scan.best.filter.listed != 0
+
+    @inlined
+    def can_count_ranks(self) -> bool:
+        """Whether `ranks` serves this request."""
+        return self.ranks.order.size > 0 and self.searcher != 0 and not self.has_candidates()
 
     @inlined
     def span(self) -> int:
@@ -251,34 +260,6 @@ class Search(Chooser):
         for place in range(out.size):
             is_unscored = self.has_query and best.indices[place] >= 0
             out[place] = self.score(best.indices[place], self.scan.query) if is_unscored else best.scores[place]
-
-    @outlined
-    def rank_many(self, queries: Array, key: int, slates: Array, scores: Array) -> None:
-        """For each query, fill a row of `slates` with the best allowed rows, and a row of `scores`."""
-        best, is_helped = self.scan.best, self.helpers.size > 0 and not self.has_candidates()
-        first, offsets = sibling(self, self.to_helpers * is_helped), self.helpers if is_helped else self.alone
-        size, old_scores, old_indices = best.size, best.scores, best.indices
-        for start in range(0, len(queries), offsets.size):
-            group = min(offsets.size, len(queries) - start)
-            for i in range(group):
-                search = sibling(first, offsets[i])
-                if is_helped:
-                    search.attach(self.arrays, self.token, self.count(), best.filter.discarded)
-                    overwrite(search.scan.best.filter, best.filter)
-                search.scan.best.resize(slates.shape[1], scores[start + i], slates[start + i])
-                for j in range(self.dim()):
-                    search.scan.query[j] = queries[start + i, j]
-                search.ask(search.scan.query, key)
-            first.answer_group(offsets[:group])
-            for i in range(group):
-                found, query = sibling(first, offsets[i]).scan.best, sibling(first, offsets[i]).scan.query
-                is_scored = found.size > 1 and largest_magnitude(query) > 0.0  # others may win without a score
-                for place in range(found.size):
-                    index = slates[start + i, place] = found.indices[place]
-                    scores[start + i, place] = (
-                        found.scores[place] if is_scored or index < 0 else self.score(index, query)
-                    )
-        best.resize(size, old_scores, old_indices)
 
     @allocating
     def serve(self, asker: Any, slate: Array, mask: Any, candidates: Any, exclude: Any) -> None:
