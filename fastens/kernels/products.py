@@ -235,6 +235,14 @@ def load_four(matrix: Array, row: int, column: int, like: Any) -> Any:
 
 
 @inlined
+def prefetch_four(matrix: Array, row: int, column: int) -> None:
+    simd.prefetch(matrix, (row, column))
+    simd.prefetch(matrix, (row + 1, column))
+    simd.prefetch(matrix, (row + 2, column))
+    simd.prefetch(matrix, (row + 3, column))
+
+
+@inlined
 def store_four(matrix: Array, row: int, column: int, block: Any) -> None:
     simd.store(matrix, (row, column), block[0])
     simd.store(matrix, (row + 1, column), block[1])

@@ -29,6 +29,7 @@ from fastens.kernels.simd import (
 BLOCK, TOPS = 64, 16
 _SUMS, _SINGLES = Vector(types.int32, BLOCK), Vector(types.float32, BLOCK)
 _NARROW_DIM, _NARROW_NORM = 128, 169.0  # 169² and twice the most that rounding can change are below 2¹⁵
+_LINE, _AHEAD = 16, 512  # words. The processor does not fetch far enough ahead by itself.
 _I8, _I16 = ir.IntType(8), ir.IntType(16)
 
 
@@ -164,8 +165,8 @@ class _Product:
         for number, sums in enumerate(totals):
             index = cgutils.pack_array(builder, [self.block, builder.add(start, _I64(number * self.lanes))])
             place = _pointer(self.context, builder, codes_kind, self.codes, index)
-            if number == 0 and len(totals) * self.lanes < BLOCK:  # a strip's strides defeat the processor's guesses
-                _prefetch(builder, builder.gep(place, [builder.mul(self.words, _I64(BLOCK))]))
+            if number * self.lanes % _LINE == 0:
+                _prefetch(builder, builder.gep(place, [_I64(_AHEAD)]))
             loaded = builder.load(builder.bitcast(place, self.register.as_pointer()), align=4)
             for plane in range(self.planes):
                 part = builder.lshr(loaded, _filled(loaded, 4 * plane))

@@ -7,7 +7,17 @@ import numpy as np
 
 from fastens._runtime import Array, compiled, inlined
 from fastens.kernels import simd
-from fastens.kernels.products import add_four, add_multiples, dot, load_four, multiply, rescale, score_rows, store_four
+from fastens.kernels.products import (
+    add_four,
+    add_multiples,
+    dot,
+    load_four,
+    multiply,
+    prefetch_four,
+    rescale,
+    score_rows,
+    store_four,
+)
 
 _DIAGONAL_BLOCK = 8
 _WIDEST_IN_STRIPS = 128  # a longer walk down the columns defeats the processor's fetching ahead
@@ -91,8 +101,9 @@ def _take_eight(matrix: Array, row: int, vector: Array, out: Array) -> None:
 def _take_four(matrix: Array, row: int, vector: Array, out: Array) -> None:
     """The same sums as `_take_eight`. The factors are read anew, as 16 registers cannot keep them."""
     zero = simd.splat(0.0, 8)
-    dots = zero, zero, zero, zero
+    dots, ahead = (zero, zero, zero, zero), min(row + 4, len(matrix) - 4)
     for column in range(0, row & -_DIAGONAL_BLOCK, 8):
+        prefetch_four(matrix, ahead, column)  # the rows are too short for the processor to get ahead by itself
         part, total = simd.load(zero, vector, column), simd.load(zero, out, column)
         dots, total = _both_ways(matrix, row, column, _four_items(vector, row), part, dots, total)
         simd.store(out, column, total)
