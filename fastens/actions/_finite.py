@@ -83,7 +83,11 @@ class FiniteActions(ActionSet):
 
     def __reduce__(self) -> tuple[Any, ...]:
         snapshot = self._store.current()
-        return _rebuild, (snapshot.features, self._names, *([snapshot.active()] if snapshot.discarded else []))
+        parts = snapshot.features, self._names, *([snapshot.active()] if snapshot.discarded else [])
+        if type(self) is FiniteActions:
+            return _rebuild, parts
+        own = {name: value for name, value in vars(self).items() if name != "_store"}
+        return _rebuild, (*parts[:2], snapshot.active(), type(self)), own
 
     def save(self, path: PathLike | BinaryIO) -> None:
         """Write the rows, their discards and the names of the columns to a file that `fastens.load` opens.
@@ -321,8 +325,8 @@ def catalogue_from_contents(header: Mapping[str, Any], arrays: Mapping[str, Arra
     return _rebuild(np.array(features, dtype, order="C"), names and tuple(names), active)
 
 
-def _rebuild(features: Array, names: check.Names, active: Array | None = None) -> FiniteActions:
-    actions = object.__new__(FiniteActions)
+def _rebuild(features: Array, names: check.Names, active: Array | None = None, kind: type = FiniteActions) -> Any:
+    actions: Any = object.__new__(kind)
     actions.dim, actions._names = features.shape[1], names
     actions._store = Store(features, not features.flags.aligned, active)  # as a view into a received buffer may not be
     return actions

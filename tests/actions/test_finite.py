@@ -38,6 +38,19 @@ def test_queries_are_aligned_by_name(duplicate):
         catalogue.argmax(pd.Series({"a": 2.0, "c": 1.0}))
 
 
+class Labelled(fe.FiniteActions):
+    def __init__(self, features, labels):
+        super().__init__(features)
+        self.labels = labels
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda c: pickle.loads(pickle.dumps(c))])
+def test_a_copy_of_a_subclass_keeps_its_class_and_attributes(duplicate):
+    (catalogue := Labelled(np.eye(3), ["a", "b", "c"])).discard(2)
+    twin = duplicate(catalogue)
+    assert (type(twin), twin.labels, twin.argmax([1, 2, 3])) == (Labelled, ["a", "b", "c"], 1)
+
+
 def test_preparing_and_searching_take_under_half_the_matrix(rng):
     features = rng.standard_normal((50_000, 16))
     fe.FiniteActions(features[:5000]).argmax(features[0])  # loads the compiled code
