@@ -16,8 +16,17 @@ from threadpoolctl import threadpool_limits
 import fastens as fe
 from benchmarks._report import new_figure, number, print_row, save_figure, start_table
 from benchmarks.rivals import with_numpy
-from benchmarks.suite import steps
-from benchmarks.suite.common import Job, Problem, accumulations, best_time, one_by_one, rank_one_updates, unit_rows
+from benchmarks.suite import shop, steps
+from benchmarks.suite.common import (
+    Job,
+    Problem,
+    accumulations,
+    best_time,
+    best_times,
+    one_by_one,
+    rank_one_updates,
+    unit_rows,
+)
 
 CODES_FOR_A_FLOAT = 8
 """A vector holds this many codes in the place of one float64, so the screen's peak is taken as that much more."""
@@ -58,11 +67,11 @@ def machine():
 def hot_kernels():
     """Each with its job, its float64 multiply-adds, the bytes that it works on, and its passes over them."""
     yield "`accumulate`, 64 rows, m = 1,024, d = 48", accumulations(1024, 48), 64 * 1024 * 48, 8 * 1024 * 112, 1
-    theorem = Problem(unit_rows(100, 10), members=40_000, horizon=10_000).simulation()
+    theorem = Problem(unit_rows(100, 10), members=40_000, horizon=10_000).simulation_on_ball()
     yield "Uniform step, m = 40,000, d = 10", theorem, 40_000 * 10, 8 * 40_000 * 10, 1 / 256
     wide = Problem(unit_rows(4, 256), members=8, horizon=10_000)
-    yield "Ridge of a step, d = 256", wide.simulation(), 2.5 * 256**2, 4 * 256**2, 2
-    yield "The same by Cholesky", wide.simulation(wide.policy(solver="cholesky")), 3 * 256**2, 4 * 256**2, 2
+    yield "Ridge of a step, d = 256", wide.simulation_on_ball(), 2.5 * 256**2, 4 * 256**2, 2
+    yield "The same by Cholesky", wide.simulation_on_ball(wide.policy(solver="cholesky")), 3 * 256**2, 4 * 256**2, 2
     policy, rows = wide.policy(), unit_rows(2048, 256)
     learning = Job(partial(policy.update, rows, rows[:, 0]), len(rows))
     yield "A row of a batch, d = 256", learning, 2 * 256**2, 8 * 256**2, 2 / 16
@@ -100,6 +109,19 @@ def shares():
         limit, bound = max((multiply_adds / peak(), "arithmetic"), (passes * size / bandwidth(size), "reading"))
         seconds = best_time(job)
         print_row(name, number(1e6 * seconds), number(1e6 * limit), bound, f"{limit / seconds:.0%}")
+
+
+def propensities():
+    note = f"µs for a slate of {shop.SLATE} from 10,000 random unit rows, after learning from 1,000 rows."
+    start_table("Probabilities", note, ("d", "Slate", "With probabilities", "Under Thompson sampling"))
+    for dim in (8, 16, 32, 64):
+        ensemble, thompson = (shop.Shop(10_000, dim, learnt=1000) for _ in range(2))
+        ensemble.policy, thompson.policy = fe.EnsembleSampling(dim, seed=0), fe.ThompsonSampling(dim, seed=0)
+        for store in (ensemble, thompson):
+            store.policy.update(store.rows, store.rewards)
+        jobs = shop.slates(ensemble), shop.slate_chances(ensemble), shop.slate_chances(thompson)
+        plain, *others = 1e6 * best_times(jobs, 5)
+        print_row(str(dim), number(plain), *(f"{number(time)} ({time / plain:.0f}×)" for time in others))
 
 
 def hard_catalogues(count, direction):
@@ -168,6 +190,7 @@ def main():
     with threadpool_limits(1):
         machine()
         shares()
+        propensities()
         hard_data()
         if args.figures:
             plot(args.figures / "step-cost.png")

@@ -170,6 +170,17 @@ def check_chances(store, answers):
         assert_allclose(chances, (slates_of_members(store, rows) == slate).mean(axis=0))
 
 
+def check_slates(store, slates):
+    for seen, slate in zip(store.seen, slates, strict=False):
+        assert (slates_of_members(store, np.setdiff1d(np.arange(10_000), seen)) == slate).all(axis=1).any()
+
+
+def check_slate_chances(store, answers):
+    for seen, (slate, chances) in list(zip(store.seen, answers, strict=False))[::8]:
+        rows = np.setdiff1d(np.arange(10_000), seen)
+        assert_allclose(chances, (slates_of_members(store, rows) == slate).mean(axis=0))
+
+
 def check_contexts(store, slates):
     for context, seen, slate in list(zip(store.contexts, store.seen, slates, strict=True))[::8]:
         unseen = np.setdiff1d(np.arange(len(store.features)), seen)
@@ -234,6 +245,9 @@ CHECKS = {  # by class and method, or else by class
     "SparseRows": check_accuracy,
     "AutomaticRidge": check_automatic,
     "Recording": check_recording,
+    "Slates.track_slates": lambda run: check_slates(run.benchmark.subject, run.result),
+    "Slates": lambda run: check_slate_chances(run.benchmark.subject, run.result),
+    "NoRepeats": check_simulation,
     **dict.fromkeys(["Dimension", "EnsembleSize", "CatalogueSize", "Policies", "Instances", "Links"], check_simulation),
 }
 

@@ -4,7 +4,8 @@ from functools import partial
 
 import fastens as fe
 
-from .common import Job, best_time, one_by_one, unit_rows
+from . import shop
+from .common import Job, best_time, needs, one_by_one, unit_rows
 
 
 class Catalogue:
@@ -39,3 +40,19 @@ class Embeddings:
 
     def track_query_in_batch(self, dim):
         return best_time(Job(partial(self.rank, self.queries), len(self.queries)))
+
+
+class Slates:
+    """A slate from 10,000 actions, once 128 members have learnt from 1,000 rows."""
+
+    params, param_names, unit = (8, 16, 32, 64), ("d",), "seconds"
+
+    def setup(self, dim):
+        needs(fe.EnsembleSampling.rank, "return_probabilities")
+        self.subject = shop.Shop(10_000, dim, learnt=1000)
+
+    def track_slates(self, dim):
+        return best_time(shop.slates(self.subject))
+
+    def track_slate_chances(self, dim):
+        return best_time(shop.slate_chances(self.subject))

@@ -85,6 +85,10 @@ class Problem:
         options = {"horizon": self.horizon, "runs": self.runs, "seed": 0, "n_jobs": 1, "progress": False}
         return Job(partial(fe.simulate, policy or self.policy(), bandit, **options), self.horizon * self.runs)
 
+    def simulation_on_ball(self, policy=None):
+        """No action is repeated there, so every step does all its work."""
+        return self.simulation(policy, fe.LinearBandit(fe.Ball(self.dim), self.theta, noise=NOISE))
+
 
 def step_by_step(problem):
     """`select` and `update` from Python. The function that it returns plays one run and gives its regret."""

@@ -18,13 +18,13 @@ WEIGHT, ROWS_FOR_AN_ARM = 2.0, 8
 class Shop:
     """A catalogue, a policy that has learnt from it, and users."""
 
-    def __init__(self, count, dim, members=128):
+    def __init__(self, count, dim, members=128, learnt=2000):
         rng = np.random.default_rng(0)
         self.problem = Problem(unit_rows(count, dim), members)
         self.features, self.contexts = self.problem.features, unit_rows(USERS, dim, seed=3)
         self.lists = [rng.choice(count, CANDIDATES, replace=False) for _ in range(USERS)]
         self.seen = rng.integers(count, size=(USERS, SEEN))
-        self.rows = self.features[rng.integers(count, size=2000)]
+        self.rows = self.features[rng.integers(count, size=learnt)]
         self.rewards = self.rows @ self.problem.theta + rng.normal(0, NOISE, len(self.rows))
 
     @cached_property
@@ -50,6 +50,16 @@ def chances(shop):
     return one_by_one(
         lambda rows: policy.rank(catalogue, SLATE, candidates=rows, return_probabilities=True), shop.lists
     )
+
+
+def slates(shop, **request):
+    """A slate from the whole catalogue for each of some users, without the items that they have seen."""
+    policy, catalogue = shop.policy, shop.catalogue
+    return one_by_one(lambda seen: policy.rank(catalogue, SLATE, exclude=seen, **request), shop.seen[:32])
+
+
+def slate_chances(shop):
+    return slates(shop, return_probabilities=True)
 
 
 def contexts(shop):

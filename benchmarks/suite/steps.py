@@ -33,6 +33,15 @@ class CatalogueSize:
         return best_time(Problem(unit_rows(count, 16), horizon=5000, runs=1 + 20_000 // (count + 1000)).simulation())
 
 
+class NoRepeats:
+    """On a ball, where no action comes twice, at d = 32."""
+
+    params, param_names, unit = (32, 1000), ("m",), "seconds"
+
+    def track_step(self, members):
+        return best_time(Problem(unit_rows(1, 32), members).simulation_on_ball())
+
+
 class Policies:
     """1,000 actions at d = 32."""
 

@@ -79,9 +79,8 @@ def fit_of(policy: Policy | PerArm) -> RidgeFit:
 
 def root_of(policy: Policy) -> Array:
     """The upper triangular R with V = RᵀR."""
-    policy._layout.require_dense("diagnostics and adapters, which read V")
     with policy._lock:
-        return policy._started().posterior.fit.root()
+        return fit_of(policy).root()
 
 
 def level_prior(policy: Policy) -> None:
