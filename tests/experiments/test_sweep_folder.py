@@ -327,6 +327,7 @@ def test_pickles_open(whole):
         (lambda manifest: manifest.pop("steps"), "it has no 'steps'"),
         (lambda manifest: manifest.update(cells=[]), "cells is damaged"),
         (lambda manifest: manifest["cells"][0].update(id="../other"), "cells is damaged"),
+        (lambda manifest: manifest["cells"][0]["row"].update(policy=2), "cells is damaged"),
         (lambda manifest: manifest["cells"][1].update(row=3), "cannot load"),
     ],
 )

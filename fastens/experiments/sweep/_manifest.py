@@ -70,6 +70,7 @@ class Manifest:
         cells = _cells_of_version_1(content) if content["version"] == 1 else [Cell(**c) for c in content["cells"]]
         for cell in cells:
             is_whole = cell.row.keys() == cells[0].row.keys() >= {"policy", "environment"}
+            is_whole = is_whole and isinstance(cell.row["policy"], str) and isinstance(cell.row["environment"], str)
             if not (is_whole and re.fullmatch("[0-9a-f]+", cell.id) and isinstance(cell.sources, dict)):
                 raise ValueError("cells is damaged")
         return cls(content["version"], content["id"], content["spec"], content["versions"], steps, cells)
