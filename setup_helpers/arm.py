@@ -18,6 +18,7 @@ _FOLDER = ROOT / ".arm"
 _EMULATOR, _SYSTEM, _WHEELS = _FOLDER / "emulator", _FOLDER / "system", _FOLDER / "wheels"
 _PYTHON = _SYSTEM / "usr/bin/python3"
 _TESTS = ["tests/kernels", "tests/actions"]
+_TEST_TOOLS = ["pytest", "pytest-timeout", "hypothesis", "pandas", "polars", "pyarrow"]
 _CPU = "neoverse-n1"  # a common server core; qemu's default has every extension, and is slow to emulate
 
 
@@ -60,7 +61,7 @@ def _fetch() -> None:
         "--target",
         _WHEELS,
     ]
-    subprocess.run([*install, *target, *core, "pytest", "pytest-timeout", "hypothesis", "pandas"], check=True)
+    subprocess.run([*install, *target, *core, *_TEST_TOOLS], check=True)
 
 
 def run_tests(arguments: list[str]) -> None:
