@@ -86,8 +86,10 @@ class FiniteActions(ActionSet):
         parts = snapshot.features, self._names, *([snapshot.active()] if snapshot.discarded else [])
         if type(self) is FiniteActions:
             return _rebuild, parts
-        own = {name: value for name, value in vars(self).items() if name != "_store"}
-        return _rebuild, (*parts[:2], snapshot.active(), type(self)), own
+        state: Any = object.__getstate__(self)
+        own, slots = state if isinstance(state, tuple) else (state, {})
+        own = {name: value for name, value in own.items() if name != "_store"}
+        return _rebuild, (*parts[:2], snapshot.active(), type(self)), (own, slots)
 
     def save(self, path: PathLike | BinaryIO) -> None:
         """Write the rows, their discards and the names of the columns to a file that `fastens.load` opens.

@@ -59,6 +59,7 @@ class Pending(State):
     def check(self) -> None:
         require(np.logical_and(self.count >= 0, self.count <= self.rows.shape[-2]), "the count of pending rows")
         require(np.minimum(self.variance, self.weight) >= 0, "the variance or the weight of the latest row")
+        require(abs(self.multiple - 1) <= 1, "the multiple of the latest row")
         require((self.deferred_dim > 0) | ((self.weight == 0) & (self.multiple == 0)), "the latest row")
 
     def subtracted_from(self, matrix: Array) -> Array:
@@ -150,8 +151,10 @@ class Pending(State):
         self.mirror(matrix)
         for j in range(len(out)):
             copy(out[j], matrix[j])
-        for k in range(-1 if self.weight else 0, self.count):
-            add_square(out, -self.coefficient() if k < 0 else -1.0, self.direction if k < 0 else self.rows[k], False)
+        for k in range(self.count):
+            add_square(out, -1.0, self.rows[k], False)
+        if self.weight:
+            add_square(out, -self.coefficient(), self.direction, False)
 
     @outlined
     def mirror(self, matrix: Array) -> None:

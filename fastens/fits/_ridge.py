@@ -44,7 +44,10 @@ class _LatestRow(State):
     dim: int  # 0 if repeats are not looked for
     x: Array
     weight: float
-    factor: float  # by which it was multiplied for V; 0 if anything else has changed the fit since
+    factor: float  # by which it was multiplied for V; 0 if a row that is not data has come since
+
+    def check(self) -> None:
+        require((self.factor >= 0) & (self.factor <= 2 * np.sqrt(abs(self.weight))), "the factor of the latest row")
 
 
 class RidgeFit(Fit):

@@ -277,7 +277,7 @@ class ArmState(PolicyState):
 
     @compiled
     def _score_arms(self, x: Array, start: int, stop: int) -> None:
-        """This round's `scores` of some arms."""
+        """This round's `scores` of some arms. It spoils those of the others in their groups of four."""
         table, scores, count, number, sign = self.table, self.table.scores, len(self.table.members), 0, 1.0
         if self.was_uniform:
             for arm in range(start, stop):

@@ -11,7 +11,7 @@ from fastens.kernels.forms import PANEL, panel_products, put_column
 from fastens.kernels.products import combine, copy
 from fastens.kernels.simd import whole_fours
 from fastens.policies._posterior import Posterior
-from fastens.policies._votes import VoteCounter
+from fastens.policies._votes import VoteCounter, own_share
 
 _KEPT_MEMBERS = 4096
 
@@ -92,5 +92,5 @@ class LinearVoteCounter(VoteCounter):
                 part, has_own = slate[first : first + SLOTS], own_vote and start == 0
                 ranks.add_slots(search, count, part, first, has_own, out[first:])
                 for slot in range(part.size * has_own):
-                    out[first + slot] += 1.0 / max(ranks.level[0, slot] - ranks.above[0, slot], 1.0)
+                    out[first + slot] += own_share(ranks.above[0, slot], ranks.level[0, slot])
         return True

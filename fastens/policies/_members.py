@@ -188,6 +188,10 @@ class TiledSums(Buffered):
         fields |= {"rows": np.zeros((capacity + 1, width)), "targets": np.zeros((capacity + 1, TILE))}
         super().__init__(count, dim, law, tiles=True, **fields)
 
+    def check(self) -> None:
+        super().check()
+        require(abs(self.multiple - 1) <= 1, "the multiple of the members' latest row")
+
     @inlined
     def assign(self, fit: RidgeFit, member: int, total: Array) -> None:
         rescale(self.vectors[member], 1.0 / self.decay, total)

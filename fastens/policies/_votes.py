@@ -208,8 +208,14 @@ class VoteCounter(State):
             for sign in range(self.signs):
                 for lane in range(voters):
                     out[first + slot] += share_of_place(above[sign, slot, lane], level[sign, slot, lane], first + slot)
-            if own_vote:  # actions that tie under one random draw are equal, and tie under all
-                out[first + slot] += 1.0 / max(level[0, slot, 0] - above[0, slot, 0], 1.0)
+            if own_vote:
+                out[first + slot] += own_share(above[0, slot, 0], level[0, slot, 0])
+
+
+@inlined
+def own_share(above: float, level: float) -> float:
+    """Of the slate's own vote. Actions that tie under one random draw are equal, and tie under all."""
+    return 1.0 / max(level - above, 1.0)
 
 
 @inlined

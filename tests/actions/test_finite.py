@@ -39,16 +39,18 @@ def test_queries_are_aligned_by_name(duplicate):
 
 
 class Labelled(fe.FiniteActions):
+    __slots__ = ("count",)
+
     def __init__(self, features, labels):
         super().__init__(features)
-        self.labels = labels
+        self.labels, self.count = labels, len(labels)
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda c: pickle.loads(pickle.dumps(c))])
 def test_a_copy_of_a_subclass_keeps_its_class_and_attributes(duplicate):
     (catalogue := Labelled(np.eye(3), ["a", "b", "c"])).discard(2)
     twin = duplicate(catalogue)
-    assert (type(twin), twin.labels, twin.argmax([1, 2, 3])) == (Labelled, ["a", "b", "c"], 1)
+    assert (type(twin), twin.labels, twin.count, twin.argmax([1, 2, 3])) == (Labelled, ["a", "b", "c"], 3, 1)
 
 
 def test_preparing_and_searching_take_under_half_the_matrix(rng):

@@ -26,7 +26,7 @@ from fastens.actions._base import Chooser
 from fastens.actions.search._filter import NO_INDICES, fill_table
 from fastens.actions.search._quantize import QuantizedCatalogue
 from fastens.actions.search._quantized_scan import HELD, QuantizedScan
-from fastens.actions.search._ranks import RankCounter
+from fastens.actions.search._ranks import RANKED_FROM, RankCounter
 from fastens.actions.search._scan import Scan
 from fastens.actions.search._shortlist import Shortlist
 from fastens.actions.search._small import Float32Screen, most_small_rows
@@ -75,7 +75,7 @@ class Search(Chooser):
     waiting: int  # whether the query is yet to be searched by the codes
     first: int  # threads that split a query each search rows `first` to `last`
     last: int
-    ranks: RankCounter  # with no room, unless a request has been given one
+    ranks: RankCounter  # it has room only in the searches that may be asked for probabilities
     alone: Array
     scan: Scan
     small: Float32Screen
@@ -157,7 +157,8 @@ class Search(Chooser):
     @inlined
     def can_count_ranks(self) -> bool:
         """Whether `ranks` serves this request."""
-        return self.ranks.order.size > 0 and self.searcher != 0 and not self.has_candidates()
+        has_codes = self.ranks.order.size > 0 and self.searcher != 0 and not self.has_candidates()
+        return has_codes and self.scan.best.filter.count_allowed(RANKED_FROM) >= RANKED_FROM
 
     @inlined
     def span(self) -> int:
