@@ -184,12 +184,12 @@ class BasePolicy:
 
         Examples
         --------
-        >>> import copy, fastens as fe
+        >>> import copy, numpy as np, fastens as fe
         >>> policy = fe.EnsembleSampling(2, seed=0)
         >>> twin = copy.deepcopy(policy)
         >>> twin.reseed(1)
-        >>> (twin.members() == policy.members()).all(), (twin.sample(9) == policy.sample(9)).all()
-        (np.True_, np.False_)
+        >>> np.array_equal(twin.members(), policy.members()), np.array_equal(twin.sample(9), policy.sample(9))
+        (True, False)
         """
         stream = np.random.SFC64(check.seed_key(seed)).state["state"]["state"]
         with self._lock:
