@@ -307,8 +307,9 @@ def test_processes_reach_their_first_result(monkeypatch):
 def test_what_a_commit_lacks_is_skipped():
     common.needs(fe.FiniteActions, "append")
     common.needs(fe.LinearBandit, "link")
-    with pytest.raises(NotImplementedError):
-        common.needs(fe.LinearBandit, "append")
+    for owner in (fe.LinearBandit, kernels):
+        with pytest.raises(NotImplementedError):
+            common.needs(owner, "append")
 
 
 def test_asv_covers_every_public_kernel():
