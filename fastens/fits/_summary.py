@@ -1,12 +1,14 @@
 """What least squares needs to know of some rows, with no prior mixed in."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastens._runtime import Array, State, inlined, outlined, require
-from fastens.kernels.products import clear, combine, dot, rescale, rescale_rows, score_rows
+from fastens.kernels import simd
+from fastens.kernels.forms import put_column
+from fastens.kernels.products import add_four, clear, combine, dot, load_four, rescale, rescale_rows, store_four
 from fastens.kernels.simd import padded
 
 _BLOCK = 16
@@ -79,7 +81,7 @@ class RowSummary(State):
             means=Means(dim),
             work=vector,
             block_targets=np.zeros(_BLOCK * keeps_root),
-            block=np.zeros((size, _BLOCK)),
+            block=np.zeros((padded(size), _BLOCK)),
             targets=vector[: padded(size)],
             root=np.zeros((size, vector.size)),
         )
@@ -89,7 +91,7 @@ class RowSummary(State):
 
     def centred_rows(self) -> Array:
         """Rows (x, target) whose Gram matrix is that of the centred rows, but for `unexplained`."""
-        rows = np.vstack([self.root[:, : self.size], self.block.T])
+        rows = np.vstack([self.root[:, : self.size], self.block[: self.size].T])
         return np.column_stack([rows, np.r_[self.targets[: self.size], self.block_targets]])
 
     @inlined
@@ -97,8 +99,8 @@ class RowSummary(State):
         excess, weight = self.means.add(x, constant, target, weight, self.work)
         if self.size:
             factor = math.sqrt(weight)
-            for j in range(self.size):
-                self.block[j, self.filled] = factor * self.work[j]
+            rescale(self.work, factor, self.work)
+            put_column(self.block, self.filled, self.work)
             self.block_targets[self.filled] = factor * excess
             self.filled += 1
             if self.filled == _BLOCK:
@@ -107,26 +109,36 @@ class RowSummary(State):
     @outlined
     def flush(self) -> None:
         """Householder's reflections, one for each column."""
-        block, targets, products = self.block, self.block_targets, self.work
+        block, targets, zero = self.block, self.block_targets, simd.splat(0.0, _BLOCK)
         for k in range(self.size if self.filled else 0):
-            reflector, row = block[k], self.root[k]
-            squares = dot(reflector, reflector)
+            reflector, squares = simd.load(zero, block, (k, 0)), dot(block[k], block[k])
+            simd.store(block, (k, 0), zero)
             if squares > _UNDERFLOW:
-                pivot = -math.copysign(math.sqrt(row[k] * row[k] + squares), row[k])
-                head = row[k] - pivot
-                share, row[k] = 1.0 / (pivot * head), pivot
-                score_rows(block, k + 1, self.size, reflector, products)
-                for j in range(k + 1, self.size):
-                    factor = share * (head * row[j] + products[j - k - 1])
-                    row[j] += factor * head
-                    combine(block[j], factor, reflector, block[j])
-                factor = share * (head * self.targets[k] + dot(reflector, targets))
+                old = simd.item(self.root, (k, k))
+                pivot = -math.copysign(math.sqrt(old * old + squares), old)
+                head = old - pivot
+                share, self.root[k, k] = 1.0 / (pivot * head), 0.0  # so that columns up to k stay 0
+                for j in range((k + 1) & -4, self.size, 4):
+                    self._reflect_four(k, j, reflector, head, share)
+                self.root[k, k], part = pivot, simd.load(zero, targets, 0)
+                factor = share * (head * self.targets[k] + simd.total(simd.multiply(reflector, part)))
                 self.targets[k] += factor * head
-                combine(targets, factor, reflector, targets)
-            clear(reflector)
+                simd.store(targets, 0, simd.multiply_add(factor, reflector, part))
         self.unexplained += dot(targets, targets)
         clear(targets)
         self.filled = 0
+
+    @inlined
+    def _reflect_four(self, k: int, j: int, reflector: Any, head: float, share: float) -> None:
+        """Four columns from j on, by the reflection of column k."""
+        block, row = self.block, simd.load(simd.splat(0.0, 4), self.root, (k, j))
+        a, b, c, d = load_four(block, j, 0, reflector)
+        a, b = simd.multiply(a, reflector), simd.multiply(b, reflector)
+        products = simd.totals(a, b, simd.multiply(c, reflector), simd.multiply(d, reflector))
+        factors = simd.multiply(share, simd.multiply_add(head, row, products))
+        simd.store(self.root, (k, j), simd.multiply_add(head, factors, row))
+        lanes = simd.lane(factors, 0), simd.lane(factors, 1), simd.lane(factors, 2), simd.lane(factors, 3)
+        store_four(block, j, 0, add_four(load_four(block, j, 0, reflector), lanes, reflector))
 
     @outlined
     def discount(self, factor: float) -> None:
