@@ -131,16 +131,21 @@ def whole_fours(_: Any, length: Any) -> Any:
     return types.int64(types.int64), lambda c, b, s, args: b.and_(b.add(args[0], _I64(LANES - 1)), _I64(-LANES))
 
 
+def is_wide_target() -> bool:
+    """Whether the target has AVX-512's 32 registers of eight float64."""
+    return target_has("avx512f", cpu_target.target_context)
+
+
 @intrinsic
 def has_wide_registers(_: Any) -> Any:
-    """Whether the target has AVX-512's 32 registers of eight float64; a constant."""
-    return types.boolean(), lambda c, b, s, args: c.get_constant(types.boolean, target_has("avx512f", c))
+    """`is_wide_target` for compiled code, where it is a constant."""
+    return types.boolean(), lambda c, b, s, args: c.get_constant(types.boolean, is_wide_target())
 
 
 @intrinsic
 def two_registers(_: Any) -> Any:
     """Zeros that fill two of the target's registers. Four such sums keep it busy, and leave room for their factors."""
-    vector = Vector(types.float64, 16 if target_has("avx512f", cpu_target.target_context) else 8)
+    vector = Vector(types.float64, 16 if is_wide_target() else 8)
     return vector(), lambda c, b, s, args: ir.Constant(c.get_value_type(vector), None)
 
 

@@ -50,6 +50,7 @@ seeds = st.integers(0, 2**32)
 def coarse_codes(monkeypatch):
     """For catalogues that are quicker to make than those that get them."""
     monkeypatch.setattr(_quantize, "_COARSE_FROM", 2**21)
+    monkeypatch.setattr(_quantize, "_COARSE_FROM_IF_WIDE", 2**21)
 
 
 def scan(features, theta, k=1, mask=None):
@@ -224,7 +225,7 @@ def test_a_batch_that_shares_passes_is_exact(rng, kind):
 
 @pytest.mark.parametrize("kind", FEATURES)
 def test_the_coarse_copy_of_a_large_catalogue(coarse_codes, rng, kind):
-    dim = int(rng.choice([9, 25, 64, 255]))
+    dim = int(rng.choice([9, 25, 64, 127]))
     features = FEATURES[kind](rng, 2**21 // dim + 3, dim).astype(rng.choice(["f4", "f8"]))
     catalogue, mask = fe.FiniteActions(features), mask_for(rng, len(features), 0.5, 1)
     search = idle_search(catalogue)

@@ -34,8 +34,9 @@ OUTLIER = 2.0**90
 """The scale of an outlier, a row too far out to be rounded. It is above any other row's bound, so the row is scored."""
 
 _LARGEST_FINE, _LARGEST_COARSE = 127.0, 7.49
-_COARSE_FROM = 2**24  # entries; fewer bytes stay in the last-level cache, and come as quickly
-_COARSE_LEAST_DIM = 8
+# Coarse codes pay once reading is slower than multiplying: from memory or, with wide registers, the last-level cache.
+_COARSE_FROM, _COARSE_FROM_IF_WIDE = 2**24, 2**22  # entries
+_COARSE_DIMS = range(8, 129)  # their error grows with √d, and beyond these they rule out too little
 _FARTHEST = 2.0**40  # a row with a standardised coordinate this large is an outlier
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which the lowest bits then hold
 _SAMPLE = 31
@@ -221,7 +222,8 @@ class QuantizedCatalogue(State):
     def __init__(self, features: Array, indices: Array, searcher: int) -> None:
         """With room for all the features, and fitted to those at `indices`. None is encoded yet."""
         count, dim = features.shape
-        has_coarse = features.size >= _COARSE_FROM and dim >= _COARSE_LEAST_DIM
+        least = _COARSE_FROM_IF_WIDE if simd.is_wide_target() else _COARSE_FROM
+        has_coarse = features.size >= least and dim in _COARSE_DIMS
         super().__init__(
             rows=Matrix(features),
             standardizer=Standardizer(features, indices),
