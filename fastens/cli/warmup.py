@@ -65,6 +65,15 @@ def _warm_policy(policy: Any) -> None:
     for rare in ({"forgetting": 0.5}, {"link": "logistic"}):  # each compiles only for those who ask
         _learn(build(_DIM, options | rare))
         _learn(fe.PerArm(build(_DIM, options | rare), _DIM), 0)
+    for make, warm in (
+        (lambda: fe.PerUser(build(_DIM, options)), _warm_users),
+        (lambda: build(_DIM, options | {"solver": "diagonal"}), _warm_sparse),
+    ):
+        try:
+            other = make()
+        except (TypeError, ValueError):  # this policy lacks that fit
+            continue
+        warm(other)
     if design["policy"] == "ensemble":
         _warm_adapters(options)
 
@@ -100,11 +109,38 @@ def _warm_arms(policy: fe.PerArm) -> None:
     policy.remove_arm("late")
 
 
+def _warm_users(policy: fe.PerUser) -> None:
+    policy.update(_ROWS[0], 1.0, user=0)
+    policy.update(_ROWS, _ROWS[0], user=[0, 1])
+    policy.select(_ROWS, user=0)
+    policy.rank(_ROWS, 1, user=0, return_probabilities=True)
+    policy.probabilities(_ROWS, user=0)
+    policy.predict(_ROWS, user=0)
+    policy.remove_user(0)
+    _store(policy)
+
+
+def _warm_sparse(policy: Any) -> None:
+    from scipy.sparse import csr_array  # only now, as it would slow the start of every command
+
+    arms: Any = fe.PerArm(policy, _DIM)
+    for learner, arm, offer in (policy, (), _ROWS), (arms, (0,), _ROWS[0]):
+        learner.update(_ROWS[0], *arm, 1.0)
+        learner.update(csr_array(_ROWS), *arm, _ROWS[0])
+        learner.select(offer)
+        learner.rank(offer, 1, return_probabilities=True)
+        learner.probabilities(offer)
+        learner.predict(_ROWS)
+        _store(learner)
+    fe.simulate(policy, fe.LinearBandit(_ROWS, _ROWS[0]), horizon=1, progress=False)
+    _play_arms(arms)
+    arms.add_arm("late")
+    arms.remove_arm("late")
+
+
 def _warm_adapters(options: dict[str, Any]) -> None:
     """What they ask of their ensembles beyond the public calls. River's is a `PerArm`, whatever its `algorithm`."""
-    factored, fresh = (
-        fe.EnsembleSampling(_DIM, **options, solver=solver, link="logistic") for solver in ("cholesky", "auto")
-    )
+    factored, fresh = (fe.EnsembleSampling(_DIM, **options, solver="cholesky", link="logistic") for _ in range(2))
     carry_over(fe.PerArm(factored, 1), fe.PerArm(fresh, 1), np.arange(_DIM))
     if options["algorithm"] == 2:
         carry_over(factored, fresh, np.arange(_DIM))
@@ -120,6 +156,10 @@ def _learn(policy: Any, *arm: int) -> None:
         shard.correct(_ROWS[0], *arm, 1.0, 0.0)
     policy.merge(shard.statistics() + shard.statistics())
     policy.predict(_ROWS)
+    _store(policy)
+
+
+def _store(policy: Any) -> None:
     copy.copy(policy)
     policy.save(file := io.BytesIO())
     fe.load(file)

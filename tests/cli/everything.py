@@ -6,6 +6,7 @@ import io
 import pickle
 
 import numpy as np
+import scipy.sparse
 
 import fastens as fe
 from fastens.adapters._growing import LabelledArms
@@ -80,7 +81,23 @@ def ask(policy, actions, **options):
     policy.probabilities(actions, candidates=[5, 1, 2], **options)
 
 
+def use_other_fits(make):
+    users, sparse = fe.PerUser(make(6)), scipy.sparse.csr_array(X * (X > 0))
+    users.update(X[0], 1, user="a"), users.update(X, Y, user=np.arange(40) % 9), users.remove_user(3)
+    ask(users, X, user="a"), users.width(X, user=4)
+    policy, arms = make(6, solver="diagonal"), fe.PerArm(make(6, solver="diagonal"), 7)
+    policy.update(sparse[[0]], 1), policy.update(sparse, Y, weight=Y), ask(policy, sparse), policy.width(sparse)
+    arms.update(X[0], 2, 1), arms.update(sparse, np.arange(40) % 7, Y), ask(arms, X[0]), arms.width(sparse)
+    arms.add_arm("late"), arms.remove_arm("late")
+    fe.simulate(arms, fe.DatasetBandit(sparse, np.tile(Y, (7, 1)).T), horizon=5)
+    fe.simulate(policy, fe.LinearBandit(X, X[0]), horizon=5)
+    for model in users, policy, arms:
+        model.save(file := io.BytesIO())
+        fe.load(file), copy.copy(model), model.reseed()
+
+
 def use(make):
+    use_other_fits(make)
     for options in OPTIONS:
         keep(policy := make(6, **options))
         keep(arms := fe.PerArm(make(6, **options), 7), 1)

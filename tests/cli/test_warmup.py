@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from fastens.cli import main
+
 # Calls that Python has not made before are listed too, so the test does not depend on what the cache held.
 SCRIPT = """
 import gc, warnings, numba, fastens, fastens.cli
@@ -26,3 +28,10 @@ print(len(recorder.buffer), sorted(entries() - warmed), any("OptimistState" in t
 def test_after_warmup_nothing_compiles_for_that_policy():
     printed = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=Path(__file__).parents[2], text=True)
     assert printed.splitlines() == ["ready: ensemble:link=logistic,ensemble_size=5", "0 [] False"]
+
+
+@pytest.mark.slow
+def test_it_warms_every_built_in_policy_by_default(capsys):
+    assert main(["warmup"]) == 0
+    ready = capsys.readouterr().out.removeprefix("ready: ").strip().split(", ")
+    assert {"ensemble", "ensemble++", "greedy", "linucb", "thompson", "ensemble:algorithm=2"} <= set(ready)
