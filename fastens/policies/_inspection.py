@@ -8,7 +8,7 @@ import numpy as np
 
 from fastens._runtime import Array, check
 from fastens.fits import RidgeFit
-from fastens.policies._options import build_policy
+from fastens.policies._options import DEFAULTS, POLICIES, build_policy
 from fastens.policies._per_arm import PerArm
 from fastens.policies._per_user import PerUser
 from fastens.policies._policy import Policy
@@ -26,7 +26,12 @@ def describe(policy: Policy | PerArm) -> dict[str, Any]:
 
 def restore_policy(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Policy | PerArm:
     """From a file of kind "policy", "per-arm" or "per-user"."""
-    policy = build_policy(header["policy"], header["dim"], header["options"])
+    kind, options = POLICIES[check.choice(header["policy"], "policy", POLICIES)], dict(header["options"])
+    is_bare = kind.__init__ is Policy.__init__
+    # Files from 1.1 and before may hold any keyword that was given to a class with no constructor.
+    unnamed = {name: options.pop(name) for name in list(options) if name not in DEFAULTS and is_bare}
+    policy = build_policy(kind, header["dim"], options)
+    policy._options |= unnamed
     if arrays or "upgraded" not in header:
         policy._require_held(arrays, len(header["arms"]) if header["kind"] == "per-arm" else 1)
     if header["kind"] == "per-arm":

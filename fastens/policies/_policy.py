@@ -97,7 +97,7 @@ class Policy(BasePolicy):
         Whatever `numpy.random.default_rng` takes. With a seed, a copy of the policy continues bit for bit. With None,
         each load, unpickling, deep copy and forked child makes choices of its own.
     **options
-        A subclass's own, which are shown, saved and given back to it on loading.
+        Those that a subclass's constructor names and passes on. They are shown, saved and given back on loading.
 
     Examples
     --------
@@ -126,7 +126,7 @@ class Policy(BasePolicy):
         dim = check.integer(dim, "dim")
         kind: Any = type(self)
         layout_of(options).check_design(kind, dim, options)
-        if kind.__init__ is not Policy.__init__ and (unknown := options.keys() - _known_options(kind)):
+        if unknown := options.keys() - _known_options(kind):
             raise TypeError(f"{kind.__name__} got an unexpected keyword argument: it has no option {min(unknown)!r}")
         options = checked_options(options, dim)
         if options["regularization"] is None and not isinstance(options["scale"], str):

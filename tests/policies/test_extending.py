@@ -1,5 +1,6 @@
 """The manual's own policies get every feature from the base classes."""
 
+import pickle
 import re
 from pathlib import Path
 
@@ -143,3 +144,23 @@ def test_a_misspelt_option_is_not_passed_on():
     assert Sized(2, size=5, epsilon=0.1, forgetting=0.9).options["size"] == 5
     with pytest.raises(TypeError, match="'epsilion'"):
         Sized(2, epsilion=0.1)
+
+
+class Bare(Policy, name="test-bare"):
+    def build_exploration(self, fit):
+        return Listed(members=self.options.get("size", 2))
+
+
+def test_a_class_with_no_constructor_refuses_a_misspelt_option():
+    with pytest.raises(TypeError, match="'forgeting'"):
+        Bare(2, forgeting=0.9)
+
+
+def test_an_option_that_such_a_class_once_took_still_loads(tmp_path):
+    policy = Bare(2, forgetting=0.9, seed=0)
+    policy._options["size"] = 5  # as `Bare(2, size=5)` left it in 1.1
+    policy.update([1, 2], 3)
+    policy.save(tmp_path / "bare.fastens")
+    for twin in fe.load(tmp_path / "bare.fastens"), pickle.loads(pickle.dumps(policy)):
+        assert (twin.options, twin.exploration.members) == (policy.options, 5)
+        assert twin.theta.tolist() == policy.theta.tolist()
