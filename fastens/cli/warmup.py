@@ -24,7 +24,7 @@ _ROWS = np.eye(_DIM)
 _LOG = np.tile(_ROWS, (2, 1)), [0, 1, 1, 0], [1, 0, 1, 0], [0.5] * 4
 _SCREENED_ROWS = 4096  # enough for a catalogue to be given codes
 _TYPE_OPTIONS = ("perturbation", "algorithm")  # the others need no code of their own
-_OTHER_TYPES = ("ensemble:perturbation=gaussian", "ensemble:algorithm=2")
+_OTHER_TYPES = ("ensemble:perturbation=gaussian", "ensemble:algorithm=2", "ensemble:perturbation=gaussian,algorithm=2")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
