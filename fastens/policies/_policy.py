@@ -754,7 +754,7 @@ def _is_infinite(actions: Any) -> bool:
 def _known_options(kind: type) -> frozenset[str]:
     """A constructor that passes `**options` on would swallow a misspelt one."""
     own = frozenset().union(*map(parameters_of, kind.__mro__))
-    return own if is_own(kind) else own | _passed_options(kind) | DEFAULTS.keys()
+    return own.union(_passed_options(kind) if is_own(kind) else DEFAULTS)
 
 
 @functools.lru_cache(maxsize=64)

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fastens.cli import main
-
+ROOT = Path(__file__).parents[2]
 # Calls that Python has not made before are listed too, so the test does not depend on what the cache held.
 SCRIPT = """
 import gc, warnings, numba, fastens, fastens.cli
@@ -26,12 +25,12 @@ print(len(recorder.buffer), sorted(entries() - warmed), any("OptimistState" in t
 
 @pytest.mark.slow
 def test_after_warmup_nothing_compiles_for_that_policy():
-    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=Path(__file__).parents[2], text=True)
+    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=ROOT, text=True)
     assert printed.splitlines() == ["ready: ensemble:link=logistic,ensemble_size=5", "0 [] False"]
 
 
 @pytest.mark.slow
-def test_it_warms_every_built_in_policy_by_default(capsys):
-    assert main(["warmup"]) == 0
-    ready = capsys.readouterr().out.removeprefix("ready: ").strip().split(", ")
+def test_it_warms_every_built_in_policy_by_default():
+    printed = subprocess.check_output([sys.executable, "-m", "fastens", "warmup"], cwd=ROOT, text=True)
+    ready = printed.removeprefix("ready: ").strip().split(", ")
     assert {"ensemble", "ensemble++", "greedy", "linucb", "thompson", "ensemble:algorithm=2"} <= set(ready)

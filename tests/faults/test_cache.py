@@ -214,13 +214,14 @@ def test_it_works_when_numba_is_switched_off(python, tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
 def test_ctrl_c_during_compiling_and_loading_leaves_everything_usable(python, tmp_path):
     code = """
-    import signal, threading, numpy as np, fastens as fe
+    import gc, signal, threading, numpy as np, fastens as fe
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     rng, interrupts = np.random.default_rng(0), 0
     def best(dtype):
         return fe.kernels.argmax(np.array([[1, 2], [5, 1], [0, 3]], dtype), np.array([1.0, 1.0]))
     for dtype in ("f8", "f4"):
         for _ in range(30):
+            gc.collect()  # now, as Python drops a Ctrl-C that comes while it finalises old garbage
             try:
                 signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 2e-3))
                 best(dtype)
