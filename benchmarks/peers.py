@@ -240,7 +240,7 @@ def main():
     if args.quick:
         print("With --quick the jobs are so short that set-up outweighs them: the times mean little.")
     # XLA reads both when it first runs, and sizes its pool of threads by the cores that it may use.
-    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false " + os.environ.get("XLA_FLAGS", "")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with threadpool_limits(1):
