@@ -18,7 +18,7 @@ FIXED = {"regularization": 1.0, "scale": 1.0}  # so that tuning a default does n
 
 
 def needs(owner, name):
-    """Have asv skip a benchmark on a commit where `owner` has no such attribute or argument."""
+    """Have asv skip a benchmark on a commit where `owner` has no such attribute or argument. Only a `setup` may ask."""
     if not hasattr(owner, name) and not (callable(owner) and name in inspect.signature(owner).parameters):
         raise NotImplementedError(name)
 

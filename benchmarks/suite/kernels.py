@@ -49,9 +49,11 @@ class Factors:
 class Woodbury:
     params, param_names, unit = (8, 64, 512), ("d",), "seconds"
 
+    def setup(self, dim):
+        needs(kernels, "woodbury")
+
     def track_woodbury(self, dim):
         """32 rows."""
-        needs(kernels, "woodbury")
         return best_time(one_by_one(partial(kernels.woodbury, np.eye(dim)), unit_rows(320, dim).reshape(10, 32, dim)))
 
 
