@@ -39,6 +39,7 @@ RATES = {  # for each segment and arm
 
 WITHOUT = {  # for each constant of the automatic rules: its module, the value that takes it out, and whom it serves
     "SPREAD": ("policies._scale", 1.0, "one fit"),
+    "GROWTH": ("policies._scale", 0.0, "long runs"),
     "ARM_SPREAD": ("policies._scale", 1.0, "arms"),
     "PRIOR_WIDTH": ("fits._evidence", 1e6, "links"),
     "QUANTILE": ("fits._evidence", 0.5, "one fit"),
@@ -188,6 +189,11 @@ def regrets_by_problem(user, runs):
         return found | {
             name: click_runs(per_arm(), rates, 10_000, max(2, runs // 4))[0] for name, rates in RATES.items()
         }
+    if user == "long runs":  # whose length also follows the effort
+        rng = np.random.default_rng(SEED)
+        bandit = fe.LinearBandit.stack(unit(rng, runs, 50, 8), unit(rng, runs, 8), noise=0.3)
+        result = fe.simulate(fe.EnsembleSampling(8), bandit, horizon=250 * runs, seed=SEED, progress=False)
+        return {"d = 8, 50 actions, σ = 0.3": result.regret[:, -1]}
     if user == "links":
         rng = np.random.default_rng(SEED)
         bandit = fe.LinearBandit.stack(unit(rng, runs, 50, 8), 3 * unit(rng, runs, 8), link="logistic")

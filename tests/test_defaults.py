@@ -22,6 +22,30 @@ def test_the_default_ensemble_matches_informed_thompson_sampling(dim, count, noi
     assert np.mean(regret > 10 * target.mean()) < 0.01
 
 
+@pytest.mark.parametrize("kind", [fe.EnsembleSampling, fe.ThompsonSampling, fe.LinUCB])
+def test_a_long_run_comes_back_to_a_best_action_that_began_three_standard_errors_behind(kind):
+    policy, counts = kind(2, seed=0), [100, 400]
+    policy.update(np.repeat(np.eye(2), counts, axis=0), np.resize([1, -1], 500) + np.repeat([-0.3, 0], counts))
+    bandit = fe.LinearBandit(np.eye(2), [0.5, 0], noise=1)
+    result = fe.simulate(policy, bandit, horizon=100_000, record=[99_000], runs=20, seed=7, warm_start=True)
+    assert np.mean(np.diff(result.regret) > 100) <= 0.2  # a run that stays on the other action loses 500
+
+
+def test_the_automatic_scale_grows_with_the_observations_that_are_remembered():
+    def radius(repeats, weight=1, **options):
+        policy, rows = fe.ThompsonSampling(1, **options), np.tile([[1.0], [1], [2], [2]], (repeats, 1))
+        policy.update(rows, np.resize([0, 1], len(rows)), weight=np.full(len(rows), weight))
+        return policy.state.state.radius()
+
+    grown = 0.75 + 0.07 * np.log(20_000 / 200)
+    assert radius(50, link="logistic") == 0.75
+    assert radius(5000, link="logistic") == pytest.approx(grown)
+    assert radius(1, weight=5000, link="logistic") == pytest.approx(grown)
+    assert radius(5000) == pytest.approx(0.5 * grown, rel=0.01)
+    assert radius(50, weight=100) == pytest.approx(5 * 0.75, rel=0.01)  # these weights are precisions
+    assert radius(5000, forgetting=0.99) == pytest.approx(0.5 * 0.75, rel=0.02)
+
+
 @pytest.mark.parametrize("factor", [0.001, 1000])
 def test_the_automatic_scale_ignores_the_unit_of_rewards(factor):
     features = np.random.default_rng(0).standard_normal((30, 6))

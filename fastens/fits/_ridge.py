@@ -270,6 +270,11 @@ class RidgeFit(Fit):
         return 1.0 if self.link != IDENTITY else self.residual_squares() / max(self.mass - self.has_intercept, 1.0)
 
     @inlined
+    def observations(self) -> float:
+        """How many it remembers. Under a link, a row's weight is a count of them."""
+        return self.mass if self.link == IDENTITY else self.weight
+
+    @inlined
     def prior_variance(self) -> float:
         """The σ² at which a given prior N(mean, σ²Λ⁻¹) is as wide as θ̂ is far from it; 0 if the prior is chosen."""
         return (

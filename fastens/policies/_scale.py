@@ -12,14 +12,17 @@ from fastens.storage import reduce_by_name
 
 AUTO, SCHEDULE, CONFIDENCE = range(3)
 
-# The automatic scale is SPREAD times the sd of the residuals, which is 1 under a link. Under a given Λ its square is at
-# least θ̂ᵀΛθ̂ / d. `_arm_state` has the rule for arms, and `benchmarks.quality` measures what each constant is worth.
+# After n observations, the automatic scale is SPREAD + GROWTH · log⁺(n / (MATURE_ROWS · d)) times the sd of the
+# residuals, which is 1 under a link. Under a given Λ its square is at least θ̂ᵀΛθ̂ / d. `_arm_state` has the rule for
+# arms, and `benchmarks.quality` measures what each constant is worth.
 SPREAD = 0.75
-"""The sd of a draw, as a share of the posterior's. Exact posterior sampling explores more than pays."""
+"""The sd of an early draw, as a share of the posterior's. In a short run, exact sampling explores more than pays."""
+GROWTH = 0.07
+"""Draws that stayed so narrow would leave one long run in a hundred on a wrong action, having underrated the best."""
 ARM_SPREAD = 0.66
-"""The same for arms, which also explore by NEGLECT and SKEW."""
+"""SPREAD for arms, which also explore by NEGLECT and SKEW."""
 MATURE_ROWS = 200.0
-"""Arms with fewer rows for each feature have such errors that they explore even if they act greedily."""
+"""Fits with fewer rows for each feature have such errors that they explore even if they act greedily."""
 NEGLECT = 0.45
 """What an arm's spread gains for each factor of e by which its rows fall short of the average."""
 BORROWED_ROWS = 8.0
@@ -89,6 +92,7 @@ class Scale(State):
     noise: float
     log_risk: float
     spread: float
+    growth: float
     arm_spread: float
     mature_rows: float
     neglect: float
@@ -106,7 +110,7 @@ class Scale(State):
             norm=beta.norm,
             noise=beta.noise,
             log_risk=-2 * math.log(beta.delta),
-            **{"spread": SPREAD, "arm_spread": ARM_SPREAD, "mature_rows": MATURE_ROWS},
+            **{"spread": SPREAD, "growth": GROWTH, "arm_spread": ARM_SPREAD, "mature_rows": MATURE_ROWS},
             **{"neglect": NEGLECT, "borrowed_rows": BORROWED_ROWS, "skew": SKEW},
         )
 
@@ -116,8 +120,10 @@ class Scale(State):
             return self.scheduled(steps)
         if self.kind == CONFIDENCE:
             return self.confidence_width(fit.largest_precision(), fit.information())
+        age = fit.observations() / (self.mature_rows * fit.dim)
+        spread = self.spread + self.growth * math.log(age) if age > 1.0 else self.spread
         # With little noise, a given prior would be too narrow in σ̂'s units, and actions would never be tried.
-        radius = max(self.spread * math.sqrt(fit.noise_variance()), math.sqrt(fit.prior_variance()))
+        radius = max(spread * math.sqrt(fit.noise_variance()), math.sqrt(fit.prior_variance()))
         return self.multiplier * radius if radius > 0.0 else 1.0
 
     @inlined
