@@ -39,8 +39,8 @@ def test_the_automatic_scale_grows_with_the_observations_that_are_remembered():
 
     grown = 0.75 + 0.07 * np.log(20_000 / 200)
     assert radius(50, link="logistic") == 0.75
-    assert radius(5000, link="logistic") == pytest.approx(grown)
-    assert radius(1, weight=5000, link="logistic") == pytest.approx(grown)
+    assert radius(20_000, link="logistic") == pytest.approx(grown)  # a fair coin has the curvature 1/4
+    assert radius(1, weight=20_000, link="logistic") == pytest.approx(grown)
     assert radius(5000) == pytest.approx(0.5 * grown, rel=0.01)
     assert radius(50, weight=100) == pytest.approx(5 * 0.75, rel=0.01)  # these weights are precisions
     assert radius(5000, forgetting=0.99) == pytest.approx(0.5 * 0.75, rel=0.02)

@@ -271,8 +271,8 @@ class RidgeFit(Fit):
 
     @inlined
     def observations(self) -> float:
-        """How many it remembers. Under a link, a row's weight is a count of them."""
-        return self.mass if self.link == IDENTITY else self.weight
+        """How many it remembers. Under a link, one counts for its curvature, up to 1, as rare clicks say little."""
+        return self.mass if self.link == IDENTITY else min(self.weight, self.data.means.weight)
 
     @inlined
     def prior_variance(self) -> float:
