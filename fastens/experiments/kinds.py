@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastens._runtime import check, is_own
+from fastens._runtime import is_own
 from fastens.features import Coding
-from fastens.policies import POLICIES, PerArm, Policy, build_policy, restore_policy
+from fastens.policies import PerArm, Policy, build_policy, policy_class, restore_policy
 from fastens.storage import read_archive
 
 SAVED = ".fastens"
@@ -73,8 +73,7 @@ def policy_of(
 
 
 def _new_policy(kind: str | type[Policy], options: Mapping[str, Any], dim: int, defaults: Mapping[str, Any]) -> Policy:
-    cls = POLICIES[check.choice(kind, "policy", POLICIES)] if isinstance(kind, str) else kind
-    taken = dict(defaults)
+    cls, taken = policy_class(kind), dict(defaults)
     while taken and not is_own(cls):  # a user's class need not take every option of ours
         with contextlib.suppress(TypeError, ValueError):
             return build_policy(cls, dim, {**taken, **options})

@@ -23,7 +23,7 @@ from fastens.policies._inspection import (
 )
 from fastens.policies._labels import Positions
 from fastens.policies._linucb import LinUCB
-from fastens.policies._options import POLICIES, build_policy, encode_option
+from fastens.policies._options import POLICIES, build_policy, encode_option, policy_class
 from fastens.policies._per_arm import PerArm
 from fastens.policies._per_user import PerUser
 from fastens.policies._policy import Policy
@@ -67,6 +67,7 @@ __all__ = [
     "has_exact_probabilities",
     "keeps_sparse",
     "level_prior",
+    "policy_class",
     "possible_parameters",
     "require_playable",
     "restore_policy",

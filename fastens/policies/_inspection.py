@@ -8,7 +8,7 @@ import numpy as np
 
 from fastens._runtime import Array, check
 from fastens.fits import RidgeFit
-from fastens.policies._options import DEFAULTS, POLICIES, build_policy
+from fastens.policies._options import DEFAULTS, build_policy, policy_class
 from fastens.policies._per_arm import PerArm
 from fastens.policies._per_user import PerUser
 from fastens.policies._policy import Policy
@@ -26,7 +26,7 @@ def describe(policy: Policy | PerArm) -> dict[str, Any]:
 
 def restore_policy(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Policy | PerArm:
     """From a file of kind "policy", "per-arm" or "per-user"."""
-    kind, options = POLICIES[check.choice(header["policy"], "policy", POLICIES)], dict(header["options"])
+    kind, options = policy_class(header["policy"]), dict(header["options"])
     is_bare = kind.__init__ is Policy.__init__
     # Files from 1.1 and before may hold any keyword that was given to a class with no constructor.
     unnamed = {name: options.pop(name) for name in list(options) if name not in DEFAULTS and is_bare}

@@ -82,10 +82,13 @@ def encode_option(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
+def policy_class(kind: str | type) -> Any:
+    return kind if isinstance(kind, type) else POLICIES[check.choice(kind, "policy", POLICIES)]
+
+
 def build_policy(kind: str | type, dim: int, options: Mapping[str, Any]) -> Any:
     """A policy from its class or name, and options that may have been through JSON or TOML."""
-    cls = kind if isinstance(kind, type) else POLICIES[check.choice(kind, "policy", POLICIES)]
-    decoded = dict(options)
+    cls, decoded = policy_class(kind), dict(options)
     for option, value in options.items():
         if isinstance(value, dict) and "type" in value:
             option_type = OPTION_TYPES[check.choice(value["type"], f"the type of {option}", OPTION_TYPES)]
